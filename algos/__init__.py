@@ -1,0 +1,1 @@
+"""Training scripts. Each file stands alone and can be copied out."""
