@@ -1,0 +1,919 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = [
+#     "envpool==1.2.5", "numpy>=2", "safetensors", "tensorboard", "torch>=2.11", "tqdm", "tyro>=1",
+# ]
+# ///
+"""A pixel expert for distillation: Dopamine's Rainbow, on one Atari game or one Procgen level.
+
+Section 4.1 and Table 4 of Guillet et al., "Neural Distillation as a State Representation Bottleneck
+in Reinforcement Learning" (2022). This Rainbow is C51 with 3-step returns and prioritised replay;
+it has no double, duelling or noisy layers. Defaults are the paper's, chosen by the game.
+
+    python rainbow_expert.py --env-id coinrun --level 1
+"""
+
+import copy
+import csv
+import fcntl
+import hashlib
+import io
+import itertools
+import json
+import math
+import os
+import platform
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from difflib import get_close_matches
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
+
+import numpy as np
+import safetensors.torch
+import torch
+import tyro
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+_ALGORITHM = "rainbow_expert"
+
+# An argument whose default depends on the suite is None only until the game is known.
+_AUTO: Any = None
+if TYPE_CHECKING:
+    _Int, _Float = int, float
+else:
+    _Int, _Float = int | None, float | None
+
+
+@dataclass
+class Args:
+    env_id: str = "CoinrunEasy-v0"
+    """an EnvPool id, or a name such as coinrun or 'space invaders'"""
+    level: _Int = _AUTO
+    """number of the one Procgen level to play (1)"""
+    seed: int = 1
+    """seed of the whole run"""
+    total_timesteps: _Int = _AUTO
+    """agent steps over all environments (Procgen 750,000, Atari 3M)"""
+    encoder: Literal["nature", "small"] = "nature"
+    """the convolutions; small suits a laptop"""
+    num_envs: int = 1
+    """environments played side by side; no ratio depends on it"""
+    max_episode_steps: _Int = _AUTO
+    """agent steps after which an Atari game times out (27,000)"""
+    learning_rate: float = 6.25e-5
+    """Adam's step size"""
+    buffer_size: _Int = _AUTO
+    """frames in the replay (Procgen 250,000, Atari 1M)"""
+    batch_size: int = 32
+    """transitions in an update"""
+    learning_starts: _Int = _AUTO
+    """agent steps before the first update (Procgen 2,000, Atari 10,000)"""
+    train_frequency: int = 4
+    """agent steps between updates"""
+    target_network_frequency: _Int = _AUTO
+    """agent steps between copies to the target network (Procgen 4,000, Atari 8,000)"""
+    gamma: float = 0.99
+    """discount per step"""
+    n_step: int = 3
+    """agent steps in a return"""
+    start_e: float = 1.0
+    """probability of a random action until learning starts"""
+    end_e: float = 0.01
+    """probability of a random action in the end; it is 0.001 in evaluation"""
+    exploration_steps: _Int = _AUTO
+    """agent steps over which that probability falls (Procgen 12,500, Atari 25,000)"""
+    final_episodes: int = 10
+    """evaluation episodes after training"""
+    saved_states: int = 4_900
+    """distinct states of the final replay to keep for analysis"""
+    run_dir: Path | None = None
+    """the run folder; by default under runs/, named after the settings and this file"""
+    checkpoint_seconds: float = 900
+    """seconds between checkpoints"""
+    allow_edited_script: bool = False
+    """resume from a checkpoint that another version of this file wrote"""
+    cuda: bool = True
+    """use a GPU if there is one"""
+    track: bool = False
+    """mirror the logs to Weights & Biases (needs the wandb package)"""
+    wandb_project_name: str = "action-clusters"
+    """the Weights & Biases project"""
+
+    def __post_init__(self) -> None:
+        self.env_id = resolve_env_id(self.env_id)
+        atari = _is_atari(self.env_id)
+        if getattr(self, name := "level" if atari else "max_episode_steps") is not None:
+            _stop(f"--{name.replace('_', '-')} does not apply to {self.env_id}")
+        _fill_defaults(  # Procgen, Atari.
+            self,
+            int(atari),
+            level=(1, None),
+            total_timesteps=(750_000, 3_000_000),
+            max_episode_steps=(None, 27_000),
+            buffer_size=(250_000, 1_000_000),
+            learning_starts=(2_000, 10_000),
+            target_network_frequency=(4_000, 8_000),
+            exploration_steps=(12_500, 25_000),
+        )
+        _check_ranges(
+            self,
+            positive="total_timesteps num_envs learning_rate buffer_size batch_size n_step "
+            "train_frequency target_network_frequency exploration_steps saved_states "
+            + ("max_episode_steps" if atari else ""),
+            non_negative="seed learning_starts final_episodes " + ("" if atari else "level"),
+            fractions="gamma start_e end_e",
+        )
+
+
+def _fill_defaults(args: Args, column: int, **defaults: tuple[Any, ...]) -> None:
+    for name, values in defaults.items():
+        if getattr(args, name) is None:
+            setattr(args, name, values[column])
+
+
+def _stop(message: str) -> NoReturn:
+    raise SystemExit(f"error: {message}")
+
+
+def _check_ranges(args: Args, positive: str, non_negative: str, fractions: str) -> None:
+    """Stop on the first argument out of range. Each string lists the names that it covers."""
+    rules: list[tuple[str, str, Callable[[float], bool]]] = [
+        (positive, "above 0", lambda value: 0 < value < math.inf),
+        (non_negative + " checkpoint_seconds", "0 or more", lambda value: 0 <= value < math.inf),
+        (fractions, "between 0 and 1", lambda value: 0 <= value <= 1),
+    ]
+    for names, wording, holds in rules:
+        for name in names.split():
+            if not holds(value := getattr(args, name)):
+                _stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
+
+
+# Environment
+
+
+def resolve_env_id(name: str) -> str:
+    """EnvPool's id for a game as people type it: 'coinrun hard' -> 'CoinrunHard-v0'."""
+    from envpool.registration import registry
+
+    def letters(text: str) -> str:
+        text = re.sub(r"^(ale/|procgen[:/-])+|(noframeskip)?-v\d$", "", text.strip().lower())
+        return re.sub(r"[\W_]", "", text)
+
+    known = {}
+    for env_id, (family, _, _) in registry.specs.items():
+        if family == "envpool.atari" or (
+            family == "envpool.procgen" and env_id.endswith(("Easy-v0", "Hard-v0"))
+        ):
+            known[letters(env_id)] = known[letters(env_id).removesuffix("easy")] = env_id
+    if letters(name) not in known:
+        nearest = dict.fromkeys(
+            known[key] for key in get_close_matches(letters(name), known, cutoff=0.4)
+        )
+        _stop(f"unknown game {name!r}; nearest names: {', '.join(nearest) or 'none'}")
+    return str(known[letters(name)])
+
+
+def _is_atari(env_id: str) -> bool:
+    return env_id.endswith("-v5")
+
+
+def _require_qt() -> None:
+    try:
+        from envpool.procgen import ProcgenEnvSpec  # noqa: F401
+    except ImportError:
+        _stop("Procgen needs Qt 5. On Debian or Ubuntu: sudo apt-get install libqt5gui5")
+
+
+def _make_pool(env_id: str, seeds: list[int], options: dict[str, Any]) -> Any:
+    import envpool
+
+    if not _is_atari(env_id):
+        _require_qt()
+    threads = min(len(seeds), torch.get_num_threads())
+    return envpool.make_gymnasium(
+        env_id, num_envs=len(seeds), num_threads=threads, env_seed=seeds, **options
+    )
+
+
+class _Step(NamedTuple):
+    observations: np.ndarray  # Where an episode ended, its last frame.
+    rewards: np.ndarray
+    terminated: np.ndarray
+    life_lost: np.ndarray
+    ended: np.ndarray  # The environments whose episode ended, by time-out too.
+    episodes: list[tuple[float, int]]  # Their raw returns and lengths.
+
+
+class _Games:
+    """Copies of one game, each restarted as it ends, so that every step is a transition."""
+
+    def __init__(
+        self, env_id: str, options: dict[str, Any], count: int, seed: Sequence[int]
+    ) -> None:
+        # EnvPool's own seed + i would make neighbouring runs share their streams.
+        seeds = np.random.SeedSequence(seed).generate_state(count) >> 1
+        self.pool = _make_pool(env_id, seeds.tolist(), options)
+        self.actions, self.stack = int(self.pool.action_space.n), 4 if _is_atari(env_id) else 1
+        observations, info = self.pool.reset()
+        self.observations: np.ndarray = observations.copy()
+        self.lives = np.array(info.get("lives", np.zeros(count)))
+        self.returns, self.lengths = np.zeros(count), np.zeros(count, int)
+
+    def step(self, actions: np.ndarray, ids: np.ndarray | None = None) -> _Step:
+        """Step the environments `ids`, by default all. Act next on `self.observations`."""
+        ids = np.arange(len(self.returns)) if ids is None else ids
+        observations, rewards, terminated, truncated, info = self.pool.step(actions, ids)
+        lives = info.get("lives", 0)
+        life_lost = lives < self.lives[ids]
+        self.observations[ids], self.lives[ids] = observations, lives
+        self.returns[ids] += rewards
+        self.lengths[ids] += 1
+        ended = ids[terminated | truncated]
+        episodes = list(
+            zip(self.returns[ended].tolist(), self.lengths[ended].tolist(), strict=True)
+        )
+        if len(ended):
+            # EnvPool spends the next step on the reset and ignores its action: take it here.
+            self.observations[ended], *_, info = self.pool.step(np.zeros_like(ended), ended)
+            self.lives[ended], self.returns[ended], self.lengths[ended] = info.get("lives", 0), 0, 0
+        return _Step(observations, rewards, terminated, life_lost, ended, episodes)
+
+
+def _evaluate(
+    make_games: Callable[[int], _Games],
+    policy: Callable[[np.ndarray], np.ndarray],
+    episodes: int,
+    tick: Callable[[], object],
+) -> list[tuple[float, int]]:
+    """Play the same number of episodes in each environment: the first to end would be the short."""
+    count = max(size for size in range(1, 65) if episodes % size == 0)
+    games, left, played = make_games(count), np.full(count, episodes // count), []
+    while len(ids := np.flatnonzero(left)):
+        tick()
+        step = games.step(policy(games.observations[ids]), ids)
+        left[step.ended] -= 1
+        played += step.episodes
+    return played
+
+
+def _expert_task(args: Args) -> dict[str, Any]:
+    if _is_atari(args.env_id):
+        # Dopamine's protocol. A `noop_max` of 0 would crash EnvPool.
+        options = {"repeat_action_probability": 0.25, "noop_max": 1, "use_fire_reset": False}
+        options["max_episode_steps"] = args.max_episode_steps
+        return {"name": args.env_id, "env_id": args.env_id, "options": options}
+    options = {"num_levels": 1, "start_level": args.level}
+    return {"name": f"{args.env_id}:{args.level}", "env_id": args.env_id, "options": options}
+
+
+# Networks
+
+
+def _scale_pixels(observations: Tensor) -> Tensor:
+    """Values from 0 to 255, bytes or floats, to [0, 1] in the layout that convolves fastest."""
+    return observations.contiguous(memory_format=torch.channels_last) / 255
+
+
+class ExpertNetwork(nn.Module):
+    """Dopamine's Rainbow network: a Nature CNN with "same" padding and 51 atoms an action."""
+
+    support: Tensor
+
+    def __init__(self, shape: Sequence[int], actions: int, encoder: str = "nature") -> None:
+        super().__init__()
+        *widths, hidden = {"nature": (32, 64, 64, 512), "small": (16, 32, 32, 256)}[encoder]
+        channels, size, _ = shape
+        self.convolutions = nn.Sequential()
+        for width, kernel, stride in zip(widths, (8, 4, 3), (4, 2, 1), strict=True):
+            padding = (math.ceil(size / stride) - 1) * stride + kernel - size
+            if padding % 2:  # TensorFlow puts the odd row and column last.
+                self.convolutions.append(nn.ZeroPad2d((0, 1, 0, 1)))
+            self.convolutions.append(nn.Conv2d(channels, width, kernel, stride, padding // 2))
+            self.convolutions.append(nn.ReLU(inplace=True))
+            channels, size = width, math.ceil(size / stride)
+        self.channels = channels
+        self.head = nn.Sequential(
+            nn.Flatten(),
+            nn.Linear(channels * size**2, hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, actions * 51),
+        )
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
+                limit = math.sqrt(math.sqrt(3) / layer.weight[0].numel())
+                nn.init.uniform_(layer.weight, -limit, limit)
+                nn.init.zeros_(layer.bias)
+        self.register_buffer("support", torch.linspace(-10, 10, 51), persistent=False)
+
+    def features(self, observations: Tensor) -> Tensor:
+        """The last convolution's output. [B, C, H, W] -> [B, channels, h, w]."""
+        return self.convolutions(_scale_pixels(observations))
+
+    def log_probs(self, features: Tensor) -> Tensor:
+        """[B, channels, h, w] -> [B, actions, atoms]."""
+        return self.head(features).unflatten(1, (-1, 51)).log_softmax(-1)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        """Action values. [B, C, H, W] -> [B, actions]."""
+        return self.log_probs(self.features(observations)).exp() @ self.support
+
+
+def _place(module: nn.Module, device: torch.device) -> None:
+    module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+@torch.no_grad()
+def _act(
+    network: Callable[[Tensor], Tensor],
+    device: torch.device,
+    actions: int,
+    rng: np.random.Generator,
+    epsilon: float,
+    observations: np.ndarray,
+) -> np.ndarray:
+    """ε-greedy among the network's first `actions` actions."""
+    chosen, greedy = (
+        rng.integers(actions, size=len(observations)),
+        rng.random(len(observations)) >= epsilon,
+    )
+    if greedy.any():
+        values = network(torch.from_numpy(observations).to(device))[:, :actions]
+        chosen = np.where(greedy, values.argmax(1).cpu().numpy(), chosen)
+    return chosen
+
+
+def _epsilon(args: Args, step: int) -> float:
+    """Dopamine's schedule: flat until learning starts, then a straight line down to --end-e."""
+    progress = min(1, max(0, step - args.learning_starts) / args.exploration_steps)
+    return float(args.start_e + progress * (args.end_e - args.start_e))
+
+
+# Replay
+
+
+def _allocate_replay(shape: tuple[int, ...], dtype: type, copies: int = 1) -> np.ndarray:
+    """Zeros that take memory only once written, if `copies` such arrays can fit when full."""
+    needed = copies * math.prod(shape) * np.dtype(dtype).itemsize / 2**30
+    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    if needed > present:
+        _stop(f"the replay needs {needed:.1f} GiB of memory, of {present:.1f}: lower --buffer-size")
+    return np.zeros(shape, dtype)
+
+
+def _to_chunks(array: np.ndarray) -> list[Tensor]:
+    """Views of about 64 MiB, so that neither saving nor loading holds the array twice."""
+    return [torch.from_numpy(part) for part in np.array_split(array, 1 + array.nbytes // 2**26)]
+
+
+def _from_chunks(array: np.ndarray, chunks: list[Tensor]) -> None:
+    """Fill the start of `array`, freeing each chunk once it is copied."""
+    start = 0
+    while chunks:
+        chunk = chunks.pop(0).numpy()
+        array[start : start + len(chunk)] = chunk
+        start += len(chunk)
+
+
+class _SumTree:
+    """Draws slots in proportion to their priority. A node has 32 children, so the tree is flat."""
+
+    def __init__(self, capacity: int) -> None:
+        self.levels = [np.zeros((math.ceil(capacity / 32), 32))]
+        while len(self.levels[-1]) > 1:
+            self.levels.append(np.zeros((math.ceil(len(self.levels[-1]) / 32), 32)))
+        self.priorities = self.levels[0].reshape(-1)
+
+    def set(self, slots: np.ndarray, priorities: np.ndarray | float) -> None:
+        self.priorities[slots] = priorities
+        for below, above in itertools.pairwise(self.levels):
+            slots = slots // 32
+            above.reshape(-1)[slots] = below[slots].sum(1)  # Summed afresh: no error builds up.
+
+    def total(self) -> float:
+        return float(self.levels[-1].sum())
+
+    def find(self, targets: np.ndarray) -> np.ndarray:
+        """The slots in which the running sum of priorities passes `targets`; never an empty one."""
+        nodes = np.zeros(len(targets), np.int64)
+        for level in reversed(self.levels):
+            sums = level[nodes].cumsum(1)
+            targets = np.minimum(targets, np.nextafter(sums[:, -1], 0))
+            passed = sums <= targets[:, None]
+            targets, nodes = targets - (sums * passed).max(1), nodes * 32 + passed.sum(1)
+        return nodes
+
+
+class _Replay:
+    """Prioritised replay that holds each frame once, as bytes.
+
+    Environment e owns slots e, e + envs, e + 2 × envs … A slot holds the newest frame of a state
+    and, once `played`, what was done there. The slot after it holds the next state, so the last
+    frame before a time-out and the state about to be acted on are slots that aren't played.
+    """
+
+    def __init__(self, capacity: int, games: _Games, copies: int = 1) -> None:
+        self.envs, channels, *size = games.observations.shape
+        self.stack, self.size = games.stack, capacity // self.envs * self.envs
+        if self.size < 8 * self.envs:
+            _stop(f"--buffer-size must be at least {8 * self.envs * copies}")
+        self.frames = _allocate_replay((self.size, channels // self.stack, *size), np.uint8, copies)
+        self.actions, self.rewards = np.zeros(self.size, np.int64), np.zeros(self.size, np.float32)
+        self.played, self.terminal = np.zeros(self.size, bool), np.zeros(self.size, bool)
+        self.history = np.zeros(self.size, np.int64)  # Earlier frames of the game in its stack.
+        self.tree, self.heads = _SumTree(self.size), np.arange(self.envs)
+        self.filled, self.highest_priority = 0, 1.0
+
+    def start(self, ids: np.ndarray, observations: np.ndarray) -> None:
+        """Begin new games in environments `ids`, keeping a last frame that is bootstrapped from."""
+        before = self.heads[ids] - self.envs
+        self.heads[ids] += self.envs * (self.played[before] & ~self.terminal[before])
+        self.heads %= self.size
+        self._write(self.heads[ids], observations[ids], 0)
+
+    def add(
+        self, actions: np.ndarray, step: _Step, terminal: np.ndarray, observations: np.ndarray
+    ) -> None:
+        """Store a step of every environment, with rewards clipped; `observations` follow resets."""
+        slots, self.heads = self.heads, (self.heads + self.envs) % self.size
+        self.actions[slots], self.rewards[slots] = actions, step.rewards.clip(-1, 1)
+        self.played[slots], self.terminal[slots] = True, terminal
+        self.tree.set(slots, self.highest_priority)
+        self._write(
+            self.heads, step.observations, np.minimum(self.history[slots] + 1, self.stack - 1)
+        )
+        if len(step.ended):
+            self.start(step.ended, observations)
+
+    def _write(
+        self, slots: np.ndarray, observations: np.ndarray, history: np.ndarray | int
+    ) -> None:
+        self.frames[slots], self.history[slots] = observations[:, -self.frames.shape[1] :], history
+        self.played[slots] = self.terminal[slots] = False
+        self.filled = max(self.filled, int(slots.max()) + 1)
+        # The oldest states, just ahead, lose a frame of their stack.
+        self.tree.set(self.ahead(slots, self.stack).ravel(), 0)
+
+    def ahead(self, slots: np.ndarray, n: int) -> np.ndarray:
+        """Each slot and the n − 1 that follow it in its environment. [B] -> [B, n]."""
+        return (slots[:, None] + self.envs * np.arange(n)) % self.size
+
+    def observations(self, slots: np.ndarray) -> np.ndarray:
+        """Rebuild the stacks; as in EnvPool, a game's first frame fills the stack. [B, C, H, W]."""
+        back = np.minimum(np.arange(self.stack)[::-1], self.history[slots, None])
+        stacks = self.frames[slots[:, None] - self.envs * back]
+        return stacks.reshape(len(slots), -1, *self.frames.shape[2:])
+
+    def sample(
+        self, size: int, beta: float, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Stratified slots, and their importance weights over the batch's largest."""
+        slots = self.tree.find((np.arange(size) + rng.random(size)) / size * self.tree.total())
+        weights = self.tree.priorities[slots] ** -beta
+        return slots, (weights / weights.max()).astype(np.float32)
+
+    def prioritise(self, slots: np.ndarray, losses: np.ndarray, alpha: float) -> None:
+        priorities = (losses.astype(np.float64).clip(0) + 1e-10) ** alpha
+        self.tree.set(slots, priorities)
+        self.highest_priority = max(self.highest_priority, float(priorities.max()))
+
+    def _arrays(self) -> list[np.ndarray]:
+        columns = [
+            self.frames,
+            self.actions,
+            self.rewards,
+            self.played,
+            self.terminal,
+            self.history,
+        ]
+        return [*(c[: self.filled] for c in columns), *self.tree.levels, self.heads]
+
+    def state_dict(self) -> dict[str, Any]:
+        arrays = [_to_chunks(array) for array in self._arrays()]
+        return {"filled": self.filled, "highest_priority": self.highest_priority, "arrays": arrays}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.filled, self.highest_priority = state["filled"], state["highest_priority"]
+        for array, chunks in zip(self._arrays(), state["arrays"], strict=True):
+            _from_chunks(array, chunks)
+
+
+def _window(replay: _Replay, slots: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The n slots from each on, and which are played steps of the same episode. Both [B, n]."""
+    ahead = replay.ahead(slots, n)
+    live = replay.played[ahead]
+    live[:, 1:] &= ~replay.terminal[ahead[:, :-1]]
+    return ahead, np.logical_and.accumulate(live, axis=1)
+
+
+class _Transitions(NamedTuple):
+    observations: Tensor
+    actions: Tensor
+    rewards: Tensor
+    discounts: Tensor
+    next_observations: Tensor
+
+
+def _n_step_transitions(
+    replay: _Replay, slots: np.ndarray, n: int, gamma: float, device: torch.device
+) -> _Transitions:
+    """Returns over n steps, or over fewer where the episode or what is written ends sooner."""
+    ahead, live = _window(replay, slots, n)
+    steps = live.sum(1)
+    rewards = (replay.rewards[ahead] * live) @ gamma ** np.arange(n)
+    discounts = gamma**steps * ~(replay.terminal[ahead] & live).any(1)
+    arrays = [
+        replay.observations(slots),
+        replay.actions[slots],
+        rewards.astype(np.float32),
+        discounts.astype(np.float32),
+    ]
+    arrays.append(replay.observations((slots + replay.envs * steps) % replay.size))
+    return _Transitions(*(torch.from_numpy(array).to(device) for array in arrays))
+
+
+# Loss
+
+
+def project_distribution(
+    next_probs: Tensor, rewards: Tensor, discounts: Tensor, support: Tensor
+) -> Tensor:
+    """C51's projection of reward + discount × Z onto an evenly spaced support.
+
+    [..., B, atoms], [..., B], [..., B], [atoms] -> [..., B, atoms].
+    A discount is γⁿ, or 0 after a terminal state.
+    """
+    last = len(support) - 1
+    gap = (support[-1] - support[0]) / last
+    position = (discounts / gap)[..., None] * support
+    position.add_(((rewards - support[0]) / gap)[..., None]).clamp_(0, last)
+    # Put all the mass on the atom below, then move its share up: an exact atom keeps all of it.
+    below = position.long()
+    share_above = position.frac_() * next_probs
+    projected = torch.zeros_like(position).scatter_add_(-1, below, next_probs)
+    moved = torch.zeros_like(position).scatter_add_(-1, below, share_above)
+    projected.sub_(moved)[..., 1:].add_(moved[..., :-1])
+    return projected
+
+
+def _expert_loss(network: ExpertNetwork, target: ExpertNetwork, batch: _Transitions) -> Tensor:
+    """Each row's cross-entropy to the projected n-step target. [B]."""
+    rows = torch.arange(len(batch.actions), device=batch.actions.device)
+    with torch.no_grad():
+        probs = target.log_probs(target.features(batch.next_observations)).exp()
+        next_probs = probs[rows, (probs @ target.support).argmax(1)]
+        wanted = project_distribution(next_probs, batch.rewards, batch.discounts, target.support)
+    log_probs = network.log_probs(network.features(batch.observations))[rows, batch.actions]
+    return -(wanted * log_probs).sum(1)
+
+
+# Run folder: settings, logs, checkpoints. Nothing from here to `train` affects what is learnt.
+
+_FORMAT_VERSION = 1
+_NOT_SETTINGS = "run_dir checkpoint_seconds allow_edited_script cuda track wandb_project_name"
+
+
+def _settings(args: Args) -> dict[str, Any]:
+    """What affects the result. None and False are left out, so a new flag changes no old run."""
+    settings = {
+        name: value
+        for name, value in asdict(args).items()
+        if name not in _NOT_SETTINGS.split() and value is not None and value is not False
+    }
+    if "experts" in settings:
+        weights = [Path(folder, "model.safetensors") for folder in settings["experts"]]
+        settings["experts"] = [hashlib.sha256(file.read_bytes()).hexdigest() for file in weights]
+    return dict(json.loads(json.dumps(settings)))
+
+
+def _provenance(device: torch.device) -> dict[str, Any]:
+    git = ["git", "-C", str(Path(__file__).parent), "rev-parse", "HEAD"]
+    commit = shutil.which("git") and subprocess.run(git, capture_output=True, text=True).stdout
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    packages = [name for name in ("torch", "numpy", "envpool") if name in sys.modules]
+    return {
+        "git_commit": commit.strip() if commit else None,
+        "versions": {"python": platform.python_version()}
+        | {name: metadata.version(name) for name in packages},
+        "hardware": {
+            "cpu": cpu[1] if cpu else platform.machine(),
+            "threads": torch.get_num_threads(),
+            "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+        },
+    }
+
+
+def _write_atomically(path: Path, write: Callable[[Path], object]) -> None:
+    unfinished = path.with_name(f".{path.name}.tmp")
+    try:
+        write(unfinished)
+        with unfinished.open("rb") as file:
+            os.fsync(file.fileno())
+        unfinished.replace(path)
+    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+        unfinished.unlink(missing_ok=True)
+        _stop(f"cannot write {path} (is the disk full?); any earlier one is kept: {error}")
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    _write_atomically(
+        path, lambda file: file.write_text(json.dumps(content, indent=1, default=str))
+    )
+
+
+def _read(path: Path, reader: Callable[[Path], Any]) -> Any:
+    try:
+        return reader(path)
+    except Exception as error:  # Each reader has its own errors for a damaged file.
+        _stop(f"cannot read {path}, which is left as it is: {str(error).partition(chr(10))[0]}")
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    config: dict[str, Any] = _read(
+        folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))
+    )
+    if config.get("format_version") != _FORMAT_VERSION:
+        found = config.get("format_version")
+        _stop(f"{folder} has format version {found}; this script reads version {_FORMAT_VERSION}")
+    return config
+
+
+class _Run(ExitStack):
+    """A locked run folder. `step`, `notes` and whatever is attached survive an interruption."""
+
+    def __init__(self, args: Args, total_steps: int) -> None:
+        super().__init__()
+        self.args, self.total_steps, self.settings = args, total_steps, _settings(args)
+        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        self.sha256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+        digest = hashlib.sha256(f"{self.settings}{self.sha256}".encode()).hexdigest()[:10]
+        name = f"{self.settings.get('env_id', '')}__{_ALGORITHM}__{args.seed}__{digest}"
+        self.dir = Path(args.run_dir or Path("runs", name.lstrip("_"))).expanduser()
+
+    def begin(self) -> bool:
+        """Lock the folder and take up its checkpoint. False if the run is already finished."""
+        try:
+            self.dir.mkdir(parents=True, exist_ok=True)
+            lock = self.enter_context((self.dir / ".lock").open("w"))
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            _stop(f"another process is training in {self.dir}")
+        except OSError as error:
+            _stop(f"cannot use {self.dir} as a run folder: {error.strerror}")
+        self._refuse_other_runs()
+        if (self.dir / "result.json").exists():
+            print(f"{self.dir} is finished")
+            return False
+        self.saved = self._starting_point()
+        self.step: int = self.saved["step"]
+        self.notes: dict[str, Any] = self.saved["notes"]
+        self._open_logs()
+        self.last_saved = time.monotonic()
+        self.zero = np.array([self.last_saved, time.process_time()]) - self.saved["seconds"]
+        self.signal = 0
+        for number in (signal.SIGINT, signal.SIGTERM):
+            before = signal.signal(number, lambda received, _: setattr(self, "signal", received))
+            self.callback(signal.signal, number, before)
+        return True
+
+    def _refuse_other_runs(self) -> None:
+        if (self.dir / "config.json").exists():
+            config = _read_config(self.dir)
+            old = config["settings"] | {"algorithm": config["algorithm"]}
+            new = self.settings | {"algorithm": _ALGORITHM}
+            if names := [name for name in old | new if old.get(name) != new.get(name)]:
+                changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
+                _stop(f"{self.dir} holds a run with other settings: {changes}")
+        elif any(not file.name.startswith(".") for file in self.dir.iterdir()):
+            _stop(f"{self.dir} is neither empty nor a run folder")
+
+    def _starting_point(self) -> dict[str, Any]:
+        load = partial(torch.load, map_location="cpu", weights_only=True)
+        if (checkpoint := self.dir / "checkpoint.pt").exists():
+            saved: dict[str, Any] = _read(checkpoint, load)
+            if saved["script_sha256"] != self.sha256 and not self.args.allow_edited_script:
+                _stop(
+                    f"this script changed since {checkpoint}: pass --allow-edited-script to go on"
+                )
+            resume = {"step": saved["step"], "script_sha256": self.sha256}
+            saved["resumes"].append(resume | _provenance(self.device))
+            return saved
+        config = {"format_version": _FORMAT_VERSION, "algorithm": _ALGORITHM}
+        config |= {"args": asdict(self.args), "settings": self.settings}
+        config |= {"script_sha256": self.sha256} | _provenance(self.device)
+        _write_json(self.dir / "config.json", config)
+        return {"step": 0, "notes": {}, "parts": {}, "resumes": [], "seconds": 0, "csv_bytes": 0}
+
+    def _open_logs(self) -> None:
+        self.csv = self.enter_context((self.dir / "episodes.csv").open("a", newline=""))
+        if self.csv.tell() < self.saved["csv_bytes"]:
+            _stop(f"{self.csv.name} is shorter than when the checkpoint was saved")
+        self.csv.truncate(self.saved["csv_bytes"])  # Rows after the checkpoint are played again.
+        self.episodes = csv.writer(self.csv, lineterminator="\n")
+        if not self.saved["csv_bytes"]:
+            self.episodes.writerow(["step", "agent", "task", "split", "return", "length"])
+        if self.args.track:
+            try:
+                import wandb
+            except ImportError:
+                _stop("--track needs Weights & Biases: pip install wandb")
+            options = {"name": self.dir.name, "config": self.settings, "sync_tensorboard": True}
+            self.callback(wandb.init(project=self.args.wandb_project_name, **options).finish)
+        self.board = self.enter_context(SummaryWriter(str(self.dir), purge_step=self.step + 1))
+        print(f"{'resuming' if self.step else 'training'} in {self.dir}", flush=True)
+        self.bar = self.enter_context(tqdm(total=self.total_steps, initial=self.step, unit="step"))
+
+    def attach(self, **parts: Any) -> None:
+        """Name the modules, optimisers, replays and generators to save, and restore them."""
+        self.parts = parts
+        for name, state in self.saved.pop("parts", {}).items():
+            if isinstance(parts[name], np.random.Generator):
+                parts[name].bit_generator.state = state
+            else:
+                parts[name].load_state_dict(state)
+
+    def seconds(self) -> list[float]:
+        """Wall and CPU time spent training, over all the attempts."""
+        return list((np.array([time.monotonic(), time.process_time()]) - self.zero).tolist())
+
+    def log(self, scalars: dict[str, Any]) -> None:
+        for tag, value in (scalars | {"charts/SPS": self.step / self.seconds()[0]}).items():
+            self.board.add_scalar(tag, float(value), self.step)
+
+    def require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            _stop(f"the loss is {loss} at step {self.step}: try a lower --learning-rate")
+
+    def tick(self) -> None:
+        """Call wherever the run could resume: saves when due, and before a signal ends it."""
+        self.bar.update(self.step - self.bar.n)
+        if not self.signal and time.monotonic() - self.last_saved < self.args.checkpoint_seconds:
+            return
+        self.csv.flush()
+        os.fsync(self.csv.fileno())
+        state = self.saved | {"step": self.step, "notes": self.notes, "seconds": self.seconds()}
+        state |= {"script_sha256": self.sha256, "csv_bytes": os.fstat(self.csv.fileno()).st_size}
+        state["parts"] = {
+            name: p.bit_generator.state if isinstance(p, np.random.Generator) else p.state_dict()
+            for name, p in self.parts.items()
+        }
+        _write_atomically(self.dir / "checkpoint.pt", partial(torch.save, state))
+        self.last_saved = time.monotonic()
+        if self.signal:
+            self.bar.write(f"saved at step {self.step}; the same command resumes")
+            raise SystemExit(128 + self.signal)
+
+    def finish(self, network: nn.Module, about: dict[str, Any], scores: dict[str, Any]) -> None:
+        """Write the weights, with `about` to rebuild them, and then the mark of a finished run."""
+        self.bar.update(self.step - self.bar.n)
+        self.csv.flush()
+        os.fsync(self.csv.fileno())
+        weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+        content = safetensors.torch.save(weights, {"about": json.dumps(about)})
+        _write_atomically(self.dir / "model.safetensors", lambda file: file.write_bytes(content))
+        wall, cpu = self.seconds()
+        result = {"scores": scores, "steps": self.step, "wall_seconds": wall, "cpu_seconds": cpu}
+        _write_json(self.dir / "result.json", result | {"resumes": self.saved["resumes"]})
+        (self.dir / "checkpoint.pt").unlink(missing_ok=True)
+        self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
+
+
+def _log_episodes(
+    run: _Run, task: str, split: str, episodes: list[tuple[float, int]]
+) -> float | None:
+    """Record raw returns and lengths. Returns the mean return, if there is one."""
+    if not episodes:
+        return None
+    run.episodes.writerows([run.step, run.args.seed, task, split, *episode] for episode in episodes)
+    score, length = np.mean(episodes, 0).tolist()
+    prefix = "charts/episodic" if split == "train" else f"charts/{split}"
+    run.log({f"{prefix}_return": score, f"{prefix}_length": length})
+    return float(score)
+
+
+def _score_split(
+    run: _Run,
+    task: dict[str, Any],
+    split: str,
+    episodes: int,
+    policy: Callable[[np.random.Generator, np.ndarray], np.ndarray],
+) -> float | None:
+    """Evaluate on fresh environments, with randomness that training never draws on."""
+    if not episodes:
+        return None
+    seed = [run.args.seed, run.step, *split.encode()]
+    make_games = partial(_Games, task["env_id"], task["options"], seed=seed)
+    played = _evaluate(make_games, partial(policy, np.random.default_rng(seed)), episodes, run.tick)
+    return _log_episodes(run, task["name"], split, played)
+
+
+def _save_states(run: _Run, replay: _Replay, count: int, rng: np.random.Generator) -> int:
+    """Write up to `count` distinct states, since repeats would leak across a classifier's folds."""
+    distinct: dict[bytes, int] = {}
+    for slot in rng.permutation(np.flatnonzero(replay.tree.priorities))[:, None]:
+        distinct.setdefault(hashlib.sha256(replay.observations(slot).tobytes()).digest(), slot[0])
+        if len(distinct) == count:
+            break
+    slots, content = np.array(list(distinct.values())), io.BytesIO()
+    np.savez_compressed(
+        content, observations=replay.observations(slots), actions=replay.actions[slots]
+    )
+    _write_atomically(run.dir / "states.npz", lambda file: file.write_bytes(content.getbuffer()))
+    return len(slots)
+
+
+def _times_due(step: int, envs: int, period: int) -> int:
+    """How many multiples of `period` the last `envs` steps passed: ratios ignore --num-envs."""
+    return step // period - (step - envs) // period
+
+
+def train(args: Args) -> Path:
+    """Train, or resume, one expert. Returns its run folder."""
+    task, run = _expert_task(args), _Run(args, args.total_timesteps)
+    with run:
+        if not run.begin():
+            return run.dir
+        device = run.device
+        games = _Games(
+            args.env_id, task["options"], args.num_envs, [args.seed, run.step, args.level or 0]
+        )
+        layout: dict[str, Any] = {
+            "shape": games.observations.shape[1:],
+            "actions": games.actions,
+            "encoder": args.encoder,
+        }
+        # One seed on two tasks gives two unrelated networks, as two separate runs would.
+        rng = np.random.default_rng([args.seed, *task["name"].encode()])
+        torch.manual_seed(rng.integers(2**63))
+        network = ExpertNetwork(**layout)
+        _place(network, device)
+        target = copy.deepcopy(network)
+        optimizer = torch.optim.Adam(
+            network.parameters(), args.learning_rate, eps=1.5e-4, fused=True
+        )
+        replay = _Replay(
+            min(args.buffer_size, 2 * args.total_timesteps + 16 * args.num_envs), games
+        )
+        run.attach(network=network, target=target, optimizer=optimizer, replay=replay, rng=rng)
+        replay.start(np.arange(args.num_envs), games.observations)
+        act = partial(_act, network, device, games.actions)
+
+        def update() -> float:
+            slots, weights = replay.sample(args.batch_size, 0.5, rng)
+            batch = _n_step_transitions(replay, slots, args.n_step, args.gamma, device)
+            losses = _expert_loss(network, target, batch)
+            optimizer.zero_grad()
+            (torch.from_numpy(weights).to(device) * losses).mean().backward()
+            optimizer.step()
+            host_losses = losses.numpy(force=True)
+            run.require_finite(loss := float(host_losses.mean()))
+            replay.prioritise(slots, host_losses, 0.5)
+            return loss
+
+        while run.step < args.total_timesteps:
+            run.tick()
+            actions = act(rng, _epsilon(args, run.step), games.observations)
+            step = games.step(actions)
+            replay.add(actions, step, step.terminated, games.observations)
+            run.step += args.num_envs
+            _log_episodes(run, task["name"], "train", step.episodes)
+            if run.step > args.learning_starts:
+                for _ in range(_times_due(run.step, args.num_envs, args.train_frequency)):
+                    loss = update()
+                    if _times_due(run.step, args.num_envs, 100 * args.train_frequency):
+                        run.log(
+                            {"losses/td_loss": loss, "charts/epsilon": _epsilon(args, run.step)}
+                        )
+            if _times_due(run.step, args.num_envs, args.target_network_frequency):
+                target.load_state_dict(network.state_dict())
+
+        score = _score_split(
+            run, task, "eval", args.final_episodes, lambda rng, seen: act(rng, 0.001, seen)
+        )
+        scores = {
+            "eval": score,
+            "distinct_states": _save_states(run, replay, args.saved_states, rng),
+        }
+        run.finish(
+            network, {"network": layout, "tasks": [task | {"actions": games.actions}]}, scores
+        )
+    return run.dir
+
+
+def main() -> None:
+    train(tyro.cli(Args, description=__doc__))
+
+
+if __name__ == "__main__":
+    main()
