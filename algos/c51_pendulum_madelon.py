@@ -32,7 +32,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 import safetensors.torch
@@ -43,11 +43,11 @@ from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-_ALGORITHM = "c51_pendulum_madelon"
-
 
 @dataclass
 class Args:
+    _algorithm: ClassVar[str] = "c51_pendulum_madelon"
+
     levels: tuple[int, ...] = tuple(range(1, 13))
     """level numbers; each gets its own expert"""
     joint: bool = False
@@ -520,7 +520,7 @@ class _Run(ExitStack):
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         self.sha256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
         digest = hashlib.sha256(f"{self.settings}{self.sha256}".encode()).hexdigest()[:10]
-        name = f"{self.settings.get('env_id', '')}__{_ALGORITHM}__{args.seed}__{digest}"
+        name = f"{self.settings.get('env_id', '')}__{Args._algorithm}__{args.seed}__{digest}"
         self.dir = Path(args.run_dir or Path("runs", name.lstrip("_"))).expanduser()
 
     def begin(self) -> bool:
@@ -553,7 +553,7 @@ class _Run(ExitStack):
         if (self.dir / "config.json").exists():
             config = _read_config(self.dir)
             old = config["settings"] | {"algorithm": config["algorithm"]}
-            new = self.settings | {"algorithm": _ALGORITHM}
+            new = self.settings | {"algorithm": Args._algorithm}
             if names := [name for name in old | new if old.get(name) != new.get(name)]:
                 changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
                 _stop(f"{self.dir} holds a run with other settings: {changes}")
@@ -571,7 +571,7 @@ class _Run(ExitStack):
             resume = {"step": saved["step"], "script_sha256": self.sha256}
             saved["resumes"].append(resume | _provenance(self.device))
             return saved
-        config = {"format_version": _FORMAT_VERSION, "algorithm": _ALGORITHM}
+        config = {"format_version": _FORMAT_VERSION, "algorithm": Args._algorithm}
         config |= {"args": asdict(self.args), "settings": self.settings}
         config |= {"script_sha256": self.sha256} | _provenance(self.device)
         _write_json(self.dir / "config.json", config)

@@ -32,7 +32,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
 import safetensors.torch
@@ -43,11 +43,11 @@ from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-_ALGORITHM = "distill_pendulum_madelon"
-
 
 @dataclass
 class Args:
+    _algorithm: ClassVar[str] = "distill_pendulum_madelon"
+
     experts: tuple[Path, ...]
     """run folders of c51_pendulum_madelon.py; each repetition in them gets a student"""
     levels: tuple[int, ...] | None = None
@@ -421,7 +421,7 @@ class _Run(ExitStack):
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         self.sha256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
         digest = hashlib.sha256(f"{self.settings}{self.sha256}".encode()).hexdigest()[:10]
-        name = f"{self.settings.get('env_id', '')}__{_ALGORITHM}__{args.seed}__{digest}"
+        name = f"{self.settings.get('env_id', '')}__{Args._algorithm}__{args.seed}__{digest}"
         self.dir = Path(args.run_dir or Path("runs", name.lstrip("_"))).expanduser()
 
     def begin(self) -> bool:
@@ -454,7 +454,7 @@ class _Run(ExitStack):
         if (self.dir / "config.json").exists():
             config = _read_config(self.dir)
             old = config["settings"] | {"algorithm": config["algorithm"]}
-            new = self.settings | {"algorithm": _ALGORITHM}
+            new = self.settings | {"algorithm": Args._algorithm}
             if names := [name for name in old | new if old.get(name) != new.get(name)]:
                 changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
                 _stop(f"{self.dir} holds a run with other settings: {changes}")
@@ -472,7 +472,7 @@ class _Run(ExitStack):
             resume = {"step": saved["step"], "script_sha256": self.sha256}
             saved["resumes"].append(resume | _provenance(self.device))
             return saved
-        config = {"format_version": _FORMAT_VERSION, "algorithm": _ALGORITHM}
+        config = {"format_version": _FORMAT_VERSION, "algorithm": Args._algorithm}
         config |= {"args": asdict(self.args), "settings": self.settings}
         config |= {"script_sha256": self.sha256} | _provenance(self.device)
         _write_json(self.dir / "config.json", config)
@@ -552,8 +552,8 @@ class _Run(ExitStack):
         self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
 
 
-def _read_weights(folder: Path, *algorithms: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The weights of a finished run of one of these scripts, and what rebuilds its network."""
+def _read_weights(folder: Path, *algorithms: str) -> tuple[dict[str, Tensor], dict[str, Any], str]:
+    """A finished run's weights, what rebuilds its network, and which of `algorithms` made it."""
     if not (folder / "config.json").is_file():
         _stop(f"{folder} is not a run folder: train one with {algorithms[0]}.py")
     if (found := _read_config(folder)["algorithm"]) not in algorithms:
@@ -562,7 +562,7 @@ def _read_weights(folder: Path, *algorithms: str) -> tuple[dict[str, Tensor], di
         _stop(f"{folder} is not finished: run its command again to resume it")
     path = folder / "model.safetensors"
     with _read(path, partial(safetensors.safe_open, framework="pt")) as file:
-        return safetensors.torch.load_file(path), json.loads(file.metadata()["about"])
+        return safetensors.torch.load_file(path), json.loads(file.metadata()["about"]), found
 
 
 class _Agent(NamedTuple):
@@ -618,7 +618,7 @@ def _load_pendulum_experts(folders: Sequence[Path]) -> dict[tuple[int, int], dic
     """Each expert's weights, by seed and level."""
     experts = {}
     for folder in folders:
-        weights, about = _read_weights(folder, "c51_pendulum_madelon")
+        weights, about, _ = _read_weights(folder, "c51_pendulum_madelon")
         for index, agent in enumerate(about["agents"]):
             if len(agent["levels"]) > 1:
                 _stop(f"{folder} was trained with --joint, but an expert has one level")

@@ -36,7 +36,7 @@ from difflib import get_close_matches
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, NoReturn
 
 import numpy as np
 import safetensors.torch
@@ -45,8 +45,6 @@ import tyro
 from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
-
-_ALGORITHM = "rainbow_expert"
 
 # An argument whose default depends on the suite is None only until the game is known.
 _AUTO: Any = None
@@ -58,6 +56,8 @@ else:
 
 @dataclass
 class Args:
+    _algorithm: ClassVar[str] = "rainbow_expert"
+
     env_id: str = "CoinrunEasy-v0"
     """an EnvPool id, or a name such as coinrun or 'space invaders'"""
     level: _Int = _AUTO
@@ -658,7 +658,7 @@ class _Run(ExitStack):
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         self.sha256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
         digest = hashlib.sha256(f"{self.settings}{self.sha256}".encode()).hexdigest()[:10]
-        name = f"{self.settings.get('env_id', '')}__{_ALGORITHM}__{args.seed}__{digest}"
+        name = f"{self.settings.get('env_id', '')}__{Args._algorithm}__{args.seed}__{digest}"
         self.dir = Path(args.run_dir or Path("runs", name.lstrip("_"))).expanduser()
 
     def begin(self) -> bool:
@@ -691,7 +691,7 @@ class _Run(ExitStack):
         if (self.dir / "config.json").exists():
             config = _read_config(self.dir)
             old = config["settings"] | {"algorithm": config["algorithm"]}
-            new = self.settings | {"algorithm": _ALGORITHM}
+            new = self.settings | {"algorithm": Args._algorithm}
             if names := [name for name in old | new if old.get(name) != new.get(name)]:
                 changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
                 _stop(f"{self.dir} holds a run with other settings: {changes}")
@@ -709,7 +709,7 @@ class _Run(ExitStack):
             resume = {"step": saved["step"], "script_sha256": self.sha256}
             saved["resumes"].append(resume | _provenance(self.device))
             return saved
-        config = {"format_version": _FORMAT_VERSION, "algorithm": _ALGORITHM}
+        config = {"format_version": _FORMAT_VERSION, "algorithm": Args._algorithm}
         config |= {"args": asdict(self.args), "settings": self.settings}
         config |= {"script_sha256": self.sha256} | _provenance(self.device)
         _write_json(self.dir / "config.json", config)
