@@ -1,0 +1,64 @@
+"""An agent's returns on levels of one's choosing, such as those that it never saw.
+
+python -m analysis.robustness RUN --first-level 100 --count 100
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+import tyro
+from torch import nn
+
+from algos.c51_pendulum_madelon import evaluate_pendulum, level_matrix
+from algos.rainbow_expert import _evaluate, _Games, _is_atari, _read_config, _stop
+from analysis.agents import _device_of, load_pendulum_agents, load_pixel_agent
+
+
+@torch.no_grad()
+def pendulum_returns(network: nn.Module, levels: Sequence[int]) -> np.ndarray:
+    """The greedy policy's mean return over 50 starts. `network`: [B, 30] -> [B, 3]. [levels]."""
+
+    def policy(observations: np.ndarray) -> np.ndarray:
+        values = network(torch.from_numpy(observations).flatten(0, 1).to(_device_of(network)))
+        return values.max(1).indices.cpu().numpy().reshape(len(levels), -1)
+
+    return evaluate_pendulum(policy, np.stack([level_matrix(level) for level in levels])).mean(1)
+
+
+def procgen_returns(
+    policy: Callable[[np.ndarray], np.ndarray],
+    env_id: str,
+    levels: Sequence[int],
+    episodes: int = 1,
+) -> np.ndarray:
+    """Raw returns of `policy`: bytes [B, 3, 64, 64] -> actions [B]. [levels, episodes]."""
+    played = []
+    for level in levels:
+        games = partial(_Games, env_id, {"num_levels": 1, "start_level": level}, seed=[level])
+        played.append(_evaluate(games, policy, episodes, tick=lambda: None))
+    return np.array(played)[..., 0]
+
+
+def _main(run: Path, /, first_level: int = 100, count: int = 100, cuda: bool = True) -> None:
+    """Print the mean return of a finished pendulum or Procgen run over consecutive levels."""
+    if first_level < 0 or count < 1:
+        _stop("--first-level must be 0 or more, and --count above 0")
+    levels = range(first_level, first_level + count)
+    if "pendulum" in _read_config(run.expanduser())["algorithm"]:
+        for each in load_pendulum_agents(run):
+            print(
+                f"seed {each.seed}, levels {each.levels}: {pendulum_returns(each, levels).mean():.1f}"
+            )
+        return
+    agent = load_pixel_agent(run, cuda=cuda)
+    if _is_atari(env_id := agent.task["env_id"]):
+        _stop(f"{env_id} is an Atari game, which has no levels to choose")
+    policy = partial(agent.act, np.random.default_rng(0))
+    print(f"{procgen_returns(policy, env_id, levels).mean():.2f}")
+
+
+if __name__ == "__main__":
+    tyro.cli(_main)

@@ -1,0 +1,74 @@
+"""How well a linear classifier tells an agent's actions from its features.
+
+python -m analysis.separability RUN
+"""
+
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tyro
+from sklearn.model_selection import RepeatedStratifiedKFold
+from sklearn.svm import SVC
+
+from analysis.agents import features_and_actions
+from analysis.embeddings import _fit_pls
+from analysis.states import _agent_and_states
+
+
+class Separability(NamedTuple):
+    """Accuracies in percent. A policy stuck on one action scores 100, and so does `majority`."""
+
+    dim3: float
+    all_features: float
+    majority: float
+
+
+def _accuracy(gram: np.ndarray, actions: np.ndarray, train: np.ndarray, test: np.ndarray) -> float:
+    predicted = actions[train[0]]
+    if np.ptp(actions[train]):
+        svm = SVC(kernel="precomputed").fit(gram[np.ix_(train, train)], actions[train])
+        predicted = svm.predict(gram[np.ix_(test, train)])
+    return float(100 * np.mean(predicted == actions[test]))
+
+
+def separability(features: np.ndarray, actions: np.ndarray) -> Separability:
+    """A linear SVM's accuracy over two rounds of 5 stratified folds. [N, D], [N].
+
+    `dim3` first projects by PLS, fitted inside each fold. The accuracies are NaN if no action
+    occurs 5 times.
+    """
+    commonest = int(np.unique(actions, return_counts=True)[1].max())
+    majority = 100 * commonest / len(actions)
+    if commonest < 5:
+        return Separability(np.nan, np.nan, majority)
+    with warnings.catch_warnings(
+        action="ignore"
+    ):  # A rare action is simply absent from some folds.
+        folds = list(RepeatedStratifiedKFold(n_repeats=2, random_state=0).split(features, actions))
+    features = features.astype(np.float64)
+    gram, scores = features @ features.T, []
+    for train, test in folds:
+        points = _fit_pls(features[train], actions[train], 3)(features)
+        scores.append([_accuracy(g, actions, train, test) for g in (points @ points.T, gram)])
+    dim3, all_features = np.mean(scores, 0).tolist()
+    return Separability(dim3, all_features, majority)
+
+
+def _main(
+    run: Path,
+    /,
+    states: Path | None = None,
+    task: str | None = None,
+    count: int = 4_900,
+    cuda: bool = True,
+) -> None:
+    """Print the separability of a finished pixel run's features."""
+    features, actions = features_and_actions(*_agent_and_states(run, states, task, count, cuda))
+    scores = separability(features, actions)._asdict()
+    print(*(f"{name} {value:.1f}%," for name, value in scores.items()), f"{len(actions)} states")
+
+
+if __name__ == "__main__":
+    tyro.cli(_main)

@@ -1,0 +1,51 @@
+"""The share of CSSC's triplets that an agent's features rank correctly.
+
+python -m analysis.triplets RUN --ngram 2
+"""
+
+from pathlib import Path
+
+import numpy as np
+import tyro
+
+from algos.ppo_cssc import _is_atari, _rollout_behaviours, _stop
+from analysis.agents import PixelAgent, features_and_actions, load_pixel_agent
+from analysis.states import _play, draw_distinct
+
+
+def ranked_share(features: np.ndarray, behaviours: np.ndarray) -> float:
+    """The chance that eₚ·e_q > eₚ·eᵣ, exactly, under `sample_triplets`. [N, D], [N].
+
+    A tie counts half, so constant features score 0.5. NaN if no triplet exists.
+    """
+    features, behaviours = features[behaviours >= 0], behaviours[behaviours >= 0]
+    shares = []
+    for anchor, similarity in enumerate(features @ features.T):
+        same = behaviours == behaviours[anchor]
+        negatives = np.sort(similarity[~same])
+        same[anchor] = False
+        if same.any() and len(negatives):
+            beaten = [negatives.searchsorted(similarity[same], side) for side in ("left", "right")]  # type: ignore[call-overload]
+            shares.append(np.mean(beaten) / len(negatives))
+    return float(np.mean(shares)) if shares else np.nan
+
+
+def _held_out_share(agent: PixelAgent, steps: int, ngram: int) -> float:
+    """On distinct states of the agent's own play, over all of a Procgen game's levels."""
+    levels = {} if _is_atari(agent.task["env_id"]) else {"num_levels": 0}
+    observations, actions, ended = _play(agent, steps, **levels)
+    observations = observations.reshape(-1, *observations.shape[2:])
+    chosen = draw_distinct(observations, steps)
+    features, _ = features_and_actions(agent, observations[chosen])
+    return ranked_share(features, _rollout_behaviours(actions, ended, ngram).ravel()[chosen])
+
+
+def _main(run: Path, /, ngram: int = 2, steps: int = 4_096, cuda: bool = True) -> None:
+    """Print the share for a finished pixel run, on fresh play."""
+    if min(ngram, steps) < 1:
+        _stop("--ngram and --steps must be above 0")
+    print(f"{_held_out_share(load_pixel_agent(run, cuda=cuda), steps, ngram):.3f}")
+
+
+if __name__ == "__main__":
+    tyro.cli(_main)

@@ -1,0 +1,73 @@
+"""A GIF of a trained pixel agent playing one episode.
+
+python -m analysis.video RUN --output play.gif --saliency
+"""
+
+from pathlib import Path
+
+import numpy as np
+import tyro
+from PIL import Image
+
+from algos.rainbow_expert import _is_atari, _stop
+from analysis.agents import PixelAgent, load_pixel_agent
+from analysis.saliency import _picture, overlay, saliency_maps
+
+
+def _episode(agent: PixelAgent, steps: int, seed: int, **options: int) -> np.ndarray:
+    games, rng, states = agent._games(1, seed, **options), np.random.default_rng(seed), []
+    for _ in range(steps):
+        states.append(games.observations[0].copy())
+        if games.step(agent.act(rng, games.observations)).episodes:
+            break
+    return np.stack(states)
+
+
+def _main(
+    run: Path,
+    /,
+    output: Path = Path("play.gif"),
+    saliency: bool = False,
+    stride: int = 4,
+    steps: int = 500,
+    task: str | None = None,
+    level: int | None = None,
+    seed: int = 0,
+    cuda: bool = True,
+) -> None:
+    """Write a GIF of what the agent sees.
+
+    Args:
+        run: a finished pixel run's folder
+        output: the GIF to write
+        saliency: show the saliency, overlaid on a second copy of the frame
+        stride: pixels between the points where saliency is measured
+        steps: agent steps after which the video ends, if the episode has not
+        task: which of a student's tasks, such as Pong-v5 or CoinrunEasy-v0:1
+        level: a Procgen level to play; by default one that it trained on
+        seed: seed of the episode
+        cuda: use a GPU if there is one
+    """
+    if min(steps, stride) < 1 or min(seed, level or 0) < 0:
+        _stop("--steps and --stride must be above 0, and --seed and --level 0 or more")
+    if output.suffix.lower() != ".gif":
+        _stop(f"--output must end in .gif, unlike {output}")
+    agent = load_pixel_agent(run, task, cuda)
+    if level is not None and _is_atari(agent.task["env_id"]):
+        _stop(f"--level does not apply to {agent.task['env_id']}")
+    states = _episode(
+        agent, steps, seed, **({} if level is None else {"num_levels": 1, "start_level": level})
+    )
+    pictures = _picture(states)
+    if saliency:
+        pictures = np.concatenate(
+            [pictures, overlay(states, saliency_maps(agent, states, stride))], 2
+        )
+    first, *rest = (Image.fromarray(picture.repeat(4, 0).repeat(4, 1)) for picture in pictures)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    first.save(output, save_all=True, append_images=rest, duration=70, loop=0)
+    print(f"{output}: {len(pictures)} steps")
+
+
+if __name__ == "__main__":
+    tyro.cli(_main)
