@@ -81,7 +81,7 @@ class Args:
     train_frequency: int = 4
     """agent steps between updates"""
     start_e: _Float = _AUTO
-    """probability of a random action until learning starts (Procgen 0.01, Atari 1)"""
+    """probability of a random action until learning starts (Procgen --end-e, Atari 1)"""
     end_e: float = 0.01
     """probability of a random action in the end; it is 0.001 in evaluation"""
     exploration_steps: int = 25_000
@@ -93,7 +93,7 @@ class Args:
     checkpoint_seconds: float = 900
     """seconds between checkpoints"""
     allow_edited_script: bool = False
-    """resume from a checkpoint that another version of this file wrote"""
+    """resume --run-dir from a checkpoint that another version of this file wrote"""
     cuda: bool = True
     """use a GPU if there is one"""
     track: bool = False
@@ -114,7 +114,7 @@ class Args:
             int(atari),
             total_timesteps=(200_000, 750_000),
             learning_starts=(2_000, 10_000),
-            start_e=(0.01, 1.0),
+            start_e=(args.end_e, 1.0),
         )
         _check_ranges(
             args,
@@ -139,8 +139,8 @@ def _stop(message: str) -> NoReturn:
 def _check_ranges(args: Args, positive: str, non_negative: str, fractions: str) -> None:
     """Stop on the first argument out of range. Each string lists the names that it covers."""
     rules: list[tuple[str, str, Callable[[float], bool]]] = [
-        (positive, "above 0", lambda value: 0 < value < math.inf),
-        (non_negative + " checkpoint_seconds", "0 or more", lambda value: 0 <= value < math.inf),
+        (positive, "above 0 and below 2³¹", lambda value: 0 < value < 2**31),
+        (non_negative + " checkpoint_seconds", "from 0 to 2³¹", lambda value: 0 <= value < 2**31),
         (fractions, "between 0 and 1", lambda value: 0 <= value <= 1),
     ]
     for names, wording, holds in rules:
@@ -329,11 +329,17 @@ def _epsilon(args: Args, step: int) -> float:
 # Replay
 
 
+def _memory_bytes() -> int:
+    """The machine's memory, or a container's limit if that is lower."""
+    limits = [file.read_text().strip() for file in Path("/sys/fs/cgroup").glob("memory.max")]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(int(limit) for limit in limits if limit != "max")])
+
+
 def _allocate_replay(shape: tuple[int, ...], dtype: type, copies: int = 1) -> np.ndarray:
     """Zeros that take memory only once written, if `copies` such arrays can fit when full."""
     needed = copies * math.prod(shape) * np.dtype(dtype).itemsize / 2**30
-    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    if needed > present:
+    if needed > (present := _memory_bytes() / 2**30):
         _stop(f"the replay needs {needed:.1f} GiB of memory, of {present:.1f}: lower --buffer-size")
     return np.zeros(shape, dtype)
 
@@ -588,20 +594,38 @@ class _Run(ExitStack):
         except OSError as error:
             _stop(f"cannot use {self.dir} as a run folder: {error.strerror}")
         self._refuse_other_runs()
+        self._remove(".*.tmp")
         if (self.dir / "result.json").exists():
+            self._remove("checkpoint.pt")
             print(f"{self.dir} is finished")
             return False
         self.saved = self._starting_point()
         self.step: int = self.saved["step"]
         self.notes: dict[str, Any] = self.saved["notes"]
+        self.callback(self._clear_false_start)
         self._open_logs()
         self.last_saved = time.monotonic()
         self.zero = np.array([self.last_saved, time.process_time()]) - self.saved["seconds"]
-        self.signal = 0
+        self.signal: int = 0
         for number in (signal.SIGINT, signal.SIGTERM):
-            before = signal.signal(number, lambda received, _: setattr(self, "signal", received))
-            self.callback(signal.signal, number, before)
+            self.callback(signal.signal, number, signal.signal(number, self._note_signal))
+        if getattr(self.args, "learning_starts", 0) >= self.args.total_timesteps:
+            self.bar.write("warning: --learning-starts is not below --total-timesteps", sys.stderr)
         return True
+
+    def _note_signal(self, number: int, _frame: object) -> None:
+        self.signal = number
+        if number == signal.SIGINT:  # A second Ctrl-C does not wait for the checkpoint.
+            signal.signal(number, signal.SIG_DFL)
+
+    def _remove(self, *patterns: str) -> None:
+        for file in [file for pattern in patterns for file in self.dir.glob(pattern)]:
+            file.unlink()
+
+    def _clear_false_start(self) -> None:
+        """A run refused before its first step leaves the folder free for corrected settings."""
+        if not self.step and not (self.dir / "checkpoint.pt").exists():
+            self._remove("events.out.tfevents.*", "episodes.csv", "config.json")
 
     def _refuse_other_runs(self) -> None:
         if (self.dir / "config.json").exists():
@@ -610,7 +634,7 @@ class _Run(ExitStack):
             new = self.settings | {"algorithm": Args._algorithm}
             if names := [name for name in old | new if old.get(name) != new.get(name)]:
                 changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
-                _stop(f"{self.dir} holds a run with other settings: {changes}")
+                _stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
         elif any(not file.name.startswith(".") for file in self.dir.iterdir()):
             _stop(f"{self.dir} is neither empty nor a run folder")
 
@@ -701,7 +725,7 @@ class _Run(ExitStack):
         wall, cpu = self.seconds()
         result = {"scores": scores, "steps": self.step, "wall_seconds": wall, "cpu_seconds": cpu}
         _write_json(self.dir / "result.json", result | {"resumes": self.saved["resumes"]})
-        (self.dir / "checkpoint.pt").unlink(missing_ok=True)
+        self._remove("checkpoint.pt")
         self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
 
 

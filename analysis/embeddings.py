@@ -21,7 +21,7 @@ from analysis.states import _agent_and_states
 def _fit_pls(
     features: np.ndarray, actions: np.ndarray, dimensions: int
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """A projection onto the directions that best predict one-hot actions; 0 where there are none."""
+    """A projection onto the directions that best predict one-hot actions; 0 for any missing."""
     varying = np.ptp(features, axis=0) > 0
     found = min(dimensions, varying.sum(), len(features) - 1) if np.ptp(actions) else 0
     if not found:

@@ -43,7 +43,7 @@ def procgen_returns(
 
 
 def _main(run: Path, /, first_level: int = 100, count: int = 100, cuda: bool = True) -> None:
-    """Print the mean return of a finished pendulum or Procgen run over consecutive levels."""
+    """Print the mean return of a finished pendulum or Procgen run on a range of levels."""
     if first_level < 0 or count < 1:
         _stop("--first-level must be 0 or more, and --count above 0")
     levels = range(first_level, first_level + count)
