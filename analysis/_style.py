@@ -1,6 +1,7 @@
 """One look for every figure: it survives greyscale print and colour blindness."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,7 +9,7 @@ from matplotlib.figure import Figure
 
 # Okabe and Ito's palette. Colour never stands alone: a dash pattern or a marker goes with it.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9"]
-DASHES = ["-", "--", ":", "-."]
+DASHES: list[Any] = ["-", "--", "-.", ":", (0, (8, 1.5)), (0, (4, 1, 1, 1, 1, 1))]
 MARKERS = "o^sxvD+P*<>dpXh"
 
 

@@ -50,7 +50,8 @@ def _main(run: Path, /, first_level: int = 100, count: int = 100, cuda: bool = T
     if "pendulum" in _read_config(run.expanduser())["algorithm"]:
         for each in load_pendulum_agents(run):
             print(
-                f"seed {each.seed}, levels {each.levels}: {pendulum_returns(each, levels).mean():.1f}"
+                f"seed {each.seed}, levels {each.levels}: "
+                f"{pendulum_returns(each, levels).mean():.1f}"
             )
         return
     agent = load_pixel_agent(run, cuda=cuda)

@@ -1,0 +1,91 @@
+define _HELP
+Targets
+  reproduce-tableN, reproduce-figureN   train what is missing, then print and write the result
+  reproduce-all                         every table, figure and control of both papers
+  reproduce-controls                    the experiments that neither paper ran
+  reproduce-learning                    small-scale evidence that each pixel script learns
+  reproduce-baselines                   our baselines against published curves (for a GPU)
+  list                                  every target and its cost
+  plan TARGET=table2                    a target's jobs, done and to do, with their cost
+  report                                one HTML page from the measurements that exist
+  audit                                 check the papers' own arithmetic
+  test, lint, bench
+  docker-build, docker-TARGET           the same targets in the CUDA image
+
+Variables
+  SCALE      smoke, quick (default), core or paper
+  PAPER      distill or cssc, where both have the target
+  GAMES      only these games, such as GAMES="bigfish, pong"
+  SEEDS      how many seeds
+  BUDGET     a fraction of the scale's steps
+  JOBS       jobs at once (default: one for each core)
+  DEVICE     auto (default), cpu or cuda
+  EXECUTOR   local (default) or slurm
+  PROFILE    a Snakemake profile's folder
+  RESULTS    where everything goes (default: results)
+  PYTHON     what sets up .venv (default: python3)
+endef
+
+# These reach the commands through the environment, so that neither make nor a shell reads them.
+_VARIABLES := SCALE PAPER GAMES SEEDS BUDGET JOBS DEVICE EXECUTOR PROFILE RESULTS TARGET
+$(foreach v,$(_VARIABLES),$(eval override $(v) := $$(value $(v))))
+export _HELP $(_VARIABLES)
+_flag = $${$(1):+"--$(2)=$$$(1)"}
+_FLAGS := $(foreach v,scale paper games seeds budget jobs device executor profile results,\
+  $(call _flag,$(shell echo $(v) | tr a-z A-Z),$(v)))
+
+PYTHON ?= python3
+IMAGE ?= action-clusters
+# The image sets _VENV to the environment that it was built with.
+_VENV ?= .venv
+_BIN := $(_VENV)/bin
+_READY := $(_VENV)/.ready
+
+.PHONY: help setup list plan report audit test lint bench docker-build
+help:
+	@printf '%s\n' "$$_HELP"
+
+setup: $(_READY)
+
+$(_READY): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("error: needs Python 3.11 or 3.12; name one with PYTHON=")'
+	@echo "setting up $(_VENV), which takes a few minutes"
+	@$(PYTHON) -m venv $(_VENV)
+	@$(_BIN)/python -m pip install --quiet --requirement requirements.txt
+	@$(_BIN)/python -m pip install --quiet --no-deps --editable .
+	@touch $@
+
+reproduce-%: export _NAME = $*
+reproduce-%: $(_READY)
+	@$(_BIN)/python -m reproduce "$$_NAME" --install-qt $(_FLAGS)
+
+list report audit: $(_READY)
+	@$(_BIN)/python -m reproduce $@ $(_FLAGS)
+
+plan: $(_READY)
+	@$(_BIN)/python -m reproduce plan "$$TARGET" $(_FLAGS)
+
+test: $(_READY)
+	@$(_BIN)/python -m reproduce._qt
+	$(_BIN)/python -m pytest -q -n 2 --dist worksteal
+
+lint: $(_READY)
+	$(_BIN)/python -m ruff check
+	$(_BIN)/python -m ruff format --check
+	$(_BIN)/python -m mypy
+	$(_BIN)/hadolint Dockerfile
+
+bench: $(_READY)
+	@$(_BIN)/python -m reproduce._qt
+	@$(_BIN)/python -m tests.benchmarks.speed $(call _flag,DEVICE,device) $(call _flag,RESULTS,results)
+
+docker-build:
+	docker build --tag $(IMAGE) .
+
+docker-%: export _NAME = $*
+docker-%: docker-build
+	@mkdir -p -- "$${RESULTS:-results}"
+	docker run --rm --init --user "$$(id -u):$$(id -g)" \
+	  $$(test "$$DEVICE" != cpu && nvidia-smi -L >/dev/null 2>&1 && echo --gpus all) \
+	  --volume "$$(cd -- "$${RESULTS:-results}" && pwd):/kit/results" \
+	  $(addprefix --env ,$(filter-out RESULTS,$(_VARIABLES))) $(IMAGE) make "$$_NAME"

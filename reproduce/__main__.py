@@ -1,0 +1,3 @@
+from reproduce._cli import main
+
+main()

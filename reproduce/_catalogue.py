@@ -1,0 +1,53 @@
+"""Every target, and the ones that a name picks."""
+
+import re
+from difflib import get_close_matches
+
+from algos.rainbow_cssc import _stop
+from reproduce import _checks, _cssc, _distill
+from reproduce._request import Request, choose, game_name
+from reproduce._target import PAPERS, Target
+
+
+def _position(target: Target) -> tuple[int, bool, bool, int]:
+    kind = target.name.rstrip("0123456789")
+    number = int(target.name.removeprefix(kind) or 0)
+    return list(PAPERS).index(target.paper), kind != "table", kind != "figure", number
+
+
+TARGETS = sorted([*_distill.TARGETS, *_cssc.TARGETS, *_checks.TARGETS], key=_position)
+
+
+def select(name: str, paper: str) -> list[Target]:
+    """'all', 'controls', or a name such as 'table2' or 'Fig. 5', in every paper that has it."""
+    wanted = re.sub(r"^fig(?=\d)", "figure", re.sub(r"[\W_]", "", name.lower()))
+    papers = [choose("PAPER", paper, list(PAPERS))] if paper.strip() else list(PAPERS)
+    candidates = [target for target in TARGETS if target.paper in papers]
+    if wanted == "all":  # The checks are ours, not the papers', and are run by name.
+        return [target for target in candidates if target.paper != "checks" or paper.strip()]
+    if chosen := [
+        t for t in candidates if wanted in (t.name.replace("-", ""), t.name.partition("-")[0])
+    ]:
+        return chosen
+    nearest = ", ".join(
+        get_close_matches(wanted, {t.name for t in candidates} | {"all"}, cutoff=0.4)
+    )
+    place = f" in PAPER={papers[0]}" if paper.strip() else ""
+    _stop(f"no target {name!r}{place}; nearest names: {nearest or 'none'}. `make list` shows all")
+
+
+def require_games(targets: list[Target], request: Request) -> None:
+    """Stop if GAMES names a game that none of these targets covers."""
+    if not request.only_games:
+        return
+    needs = [need for target in targets for need in target.needs(Request("paper"))]
+    covered = {
+        run.env_id
+        for need in needs
+        for each in need.measurement.after
+        for run in each.after or [each]
+    }
+    met = {game_name(game) for game in request.only_games if game in covered}
+    if strays := [game for game in request.only_games if game_name(game) not in met]:
+        offered = ", ".join(sorted(filter(None, covered))) or "no pixel game"
+        _stop(f"GAMES names {game_name(strays[0])}, but this target covers {offered}")

@@ -1,0 +1,122 @@
+"""Our baselines against curves that others published. It takes a GPU, at SCALE=core."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from analysis import _style
+from reproduce import _plots
+from reproduce._cssc import runs as cssc_runs
+from reproduce._distill import pixel_runs
+from reproduce._frames import per, present, where
+from reproduce._jobs import Measurement
+from reproduce._measures.logs import curves
+from reproduce._request import Request, game_name
+from reproduce._tables import Published, Table, ours
+from reproduce._target import Need, Target
+
+# Training return by agent steps. OpenAI's PPO on 200 easy levels is the mean and sd of 3 runs, from
+# the logs in train-procgen. Dopamine's Rainbow is of 5 runs, from that project's baselines; it
+# warms up and lowers ε more slowly than our expert.
+_CURVES = {
+    "Starpilot": {
+        250_000: Published(3.01, 0.3),
+        500_000: Published(4.4, 0.29),
+        1_000_000: Published(7.23, 0.19),
+        2_000_000: Published(10.82, 1.47),
+        5_000_000: Published(19.0, 3.66),
+        10_000_000: Published(22.19, 2.01),
+        25_000_000: Published(31.19, 3.12),
+    },
+    "Bigfish": {
+        250_000: Published(1.03, 0.01),
+        500_000: Published(1.34, 0.17),
+        1_000_000: Published(1.97, 0.14),
+        2_000_000: Published(3.15, 0.38),
+        5_000_000: Published(5.87, 0.98),
+        10_000_000: Published(8.12, 1.23),
+        25_000_000: Published(12.05, 0.35),
+    },
+    "Pong": {
+        250_000: Published(-20.4, 0.1),
+        500_000: Published(-20.6, 0.2),
+        750_000: Published(-18.7, 0.8),
+        1_000_000: Published(-16.5, 1.6),
+        1_250_000: Published(-12.6, 2.2),
+        1_500_000: Published(-1.6, 6.8),
+        1_750_000: Published(6.3, 5.7),
+        2_000_000: Published(10.7, 1.8),
+        2_250_000: Published(13.1, 2.0),
+        2_500_000: Published(15.2, 1.7),
+        2_750_000: Published(15.8, 1.9),
+        3_000_000: Published(16.7, 1.6),
+    },
+}
+_GAMES = ["StarpilotEasy-v0", "BigfishEasy-v0", "Pong-v5"]
+
+
+def _needs(request: Request) -> Iterator[Need]:
+    for seed in request.seeds(1, 1, 3, 3):
+        for game in request.games(_GAMES, request.pick(_GAMES[1:], _GAMES[1:], _GAMES, _GAMES)):
+            if game == "Pong-v5":
+                run = pixel_runs.expert(request, game, None, seed)
+            else:
+                run = cssc_runs.ppo(request, game, "base", seed, norm_reward=True)
+            yield Need(Measurement(curves, (run,)), [seed], game=game_name(game))
+
+
+def _around(rows: pd.DataFrame, steps: int) -> pd.DataFrame:
+    """The point of each curve that lies within a hundredth of the run after `steps`."""
+    if rows.empty:
+        return rows
+    return rows[rows["step"].between(steps, steps + rows["step"].max() / 100, inclusive="left")]
+
+
+def _tables(request: Request, data: pd.DataFrame) -> list[Table]:
+    rows = [
+        [
+            game,
+            f"{steps:,}",
+            theirs,
+            ours(per("seed", "return", _around(where(data, game=game, split="train"), steps))),
+        ]
+        for game, curve in _CURVES.items()
+        for steps, theirs in curve.items()
+    ]
+    title = (
+        "Training return. Theirs: mean (sd) of OpenAI's PPO, or on Pong of Dopamine's Rainbow. "
+        "Ours: mean [95% interval over seeds]."
+    )
+    return [Table(title, ["game", "agent steps", "theirs", "ours"], rows)]
+
+
+def _figure(data: pd.DataFrame) -> Figure:
+    figure, axes = _style.panels(len(present("game", data)), 3)
+    for panel, game in zip(axes, present("game", data), strict=True):
+        _plots.curve(panel, where(data, game=game, split="train"), "ours", 0, 0)
+        means, spreads = zip(*_CURVES[game].values(), strict=True)
+        panel.errorbar(
+            list(_CURVES[game]),
+            means,
+            spreads,
+            fmt="s",
+            ms=4,
+            color=_style.COLOURS[1],
+            label="published",
+        )
+        panel.set(title=game, xlabel="agent steps", ylabel="training return (mean ± sd)")
+    _style.legend(figure, axes)
+    return figure
+
+
+TARGETS = [
+    Target(
+        "checks",
+        "baselines",
+        "PPO and the expert against published curves",
+        _needs,
+        _tables,
+        _figure,
+    )
+]

@@ -1,0 +1,85 @@
+"""Claims as data, and the rule that turns measurements into a verdict."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from analysis.intervals import Interval, difference_interval, mean_interval
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`higher` exceeds `lower`; or, with a margin, they differ by less than it.
+
+    Each holds one value for each independent unit, and the index is named after the unit.
+    """
+
+    label: str
+    higher: pd.Series
+    lower: pd.Series | float
+    paired: bool = True
+    margin: float | None = None
+
+    def interval(self, confidence: float = 0.95) -> Interval | None:
+        if self.paired or not isinstance(self.lower, pd.Series):
+            differences = (self.higher - self.lower).dropna()
+            return mean_interval(differences, confidence) if len(differences) else None
+        arms = self.higher.dropna(), self.lower.dropna()
+        return difference_interval(*arms, confidence) if all(map(len, arms)) else None
+
+    def verdict(self, confidence: float = 0.95) -> str:
+        if (interval := self.interval(confidence)) is None:
+            return "not tested"
+        if interval.n < 3:
+            return "inconclusive"
+        low, high = (0, float("inf")) if self.margin is None else (-self.margin, self.margin)
+        if low < interval.low and interval.high < high:
+            return "supported"
+        return "contradicted" if interval.high < low or interval.low > high else "inconclusive"
+
+    def __str__(self) -> str:
+        if (interval := self.interval()) is None:
+            return f"{self.label}: not run"
+        bounds = f" [{interval.low:+.4g}, {interval.high:+.4g}]" if interval.n > 1 else ""
+        margin = "" if self.margin is None else f", margin ±{self.margin:g}"
+        units = f"{interval.n} {self.higher.index.name}{'s' * (interval.n > 1)}"
+        return f"{self.label}: {interval.mean:+.4g}{bounds}{margin}; {units}"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`test` gives the comparisons that must all hold. `source` places it in its paper."""
+
+    wording: str
+    source: str
+    test: Callable[[pd.DataFrame], Iterable[Comparison]]
+
+
+class Verdict(NamedTuple):
+    claim: Claim
+    word: str
+    reasons: list[str]
+
+
+def decide(parts: list[Comparison]) -> str:
+    # One failing part refutes the whole, so that test is widened (Bonferroni) to keep its 5%.
+    if any(part.verdict(1 - 0.05 / len(parts)) == "contradicted" for part in parts):
+        return "contradicted"
+    words = {part.verdict() for part in parts}
+    if words <= {"not tested"}:
+        return "not tested"
+    return "supported" if words == {"supported"} else "inconclusive"
+
+
+def judge(claim: Claim, data: pd.DataFrame, excuse: str | None) -> Verdict:
+    """`excuse` says why these runs cannot test the claim, if they cannot."""
+    if excuse:
+        return Verdict(claim, "not tested", [excuse])
+    parts = list(claim.test(data))
+    return Verdict(
+        claim,
+        decide(parts),
+        [str(part) for part in parts] or ["its runs are not part of this request"],
+    )

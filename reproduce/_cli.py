@@ -1,0 +1,147 @@
+"""The `reproduce` command. The Makefile only fronts it."""
+
+import os
+import sys
+import textwrap
+from pathlib import Path
+
+import tyro
+from tabulate import tabulate
+
+from algos.rainbow_cssc import _stop
+from reproduce import _store
+from reproduce._audit import audit
+from reproduce._catalogue import TARGETS, require_games, select
+from reproduce._cost import Speeds, duration, estimate, load_speeds, summary
+from reproduce._execute import Machine, execute
+from reproduce._jobs import Job, Measurement, unfinished
+from reproduce._measures import logs
+from reproduce._outcome import Outcome
+from reproduce._plan import describe_plan
+from reproduce._record import record
+from reproduce._report import write_report
+from reproduce._request import Request
+from reproduce._target import Target
+
+
+def _wanted(targets: list[Target], request: Request) -> list[Job]:
+    """Seed by seed and then as declared, so that whole comparisons finish first."""
+    needs = [need for target in targets for need in target.needs(request)]
+    return [need.measurement for need in sorted(needs, key=lambda need: need.seeds[0])]
+
+
+def _list(request: Request, speeds: Speeds) -> str:
+    rows = []
+    for target in TARGETS:
+        jobs = unfinished(_wanted([target], request), Path(os.devnull))
+        rows.append(
+            [
+                target.paper,
+                target.name,
+                target.title,
+                duration(sum(estimate(j, speeds).seconds for j in jobs)),
+            ]
+        )
+    table = tabulate(
+        rows, ["PAPER", "target", "shows", f"one job at a time, SCALE={request.scale}"], "github"
+    )
+    return f"{table}\n\nTimes come from {speeds.source}. Targets share their runs."
+
+
+def _reproduce(
+    targets: list[Target], request: Request, results: Path, machine: Machine, install_qt: bool
+) -> None:
+    speeds, wanted = load_speeds(results, machine.cuda), _wanted(targets, request)
+    # Reading a run's log takes less time than starting a process for it.
+    quick = [
+        job
+        for job in wanted
+        if isinstance(job, Measurement) and job.function.__module__ == logs.__name__
+    ]
+    jobs = [job for job in unfinished(wanted, results) if job not in quick]
+    if jobs:
+        cost = f"{summary(jobs, speeds)} Times come from {speeds.source}. Logs: {results / 'logs'}"
+        print(
+            textwrap.fill(cost, 100, break_long_words=False, break_on_hyphens=False),
+            file=sys.stderr,
+        )
+    failures = execute(jobs, results, machine, speeds, install_qt)
+    for job in quick:
+        if not job.mark(results).exists() and all(run.mark(results).exists() for run in job.after):
+            folders = [run.folder(results) for run in job.after]
+            _store.measure(job.function, folders, job.options, job.mark(results), cuda=False)
+    for target in targets:
+        outcome = Outcome(target, request, results)
+        files = outcome.write(results)
+        print(
+            f"\n{outcome.markdown()}\nWritten to {files[0].parent}: "
+            f"{', '.join(f.name for f in files)}"
+        )
+    if failures:
+        _stop("\n".join(failures))
+
+
+def _command(
+    words: tuple[str, ...],
+    /,
+    scale: str = "quick",
+    paper: str = "",
+    games: str = "",
+    seeds: str = "",
+    budget: str = "",
+    jobs: str = "",
+    device: str = "auto",
+    executor: str = "local",
+    profile: str = "",
+    results: Path = Path("results"),
+    install_qt: bool = False,
+) -> None:
+    """Train what is missing, measure, and print a table or figure beside the paper's.
+
+    Args:
+        words: a target (table2, figure5, controls, learning, all); or plan TARGET, record TARGET,
+            report, audit or list
+        scale: smoke, quick, core or paper
+        paper: only the targets of distill or of cssc
+        games: only these games, separated by commas
+        seeds: how many seeds, instead of the scale's
+        budget: the fraction of the scale's steps to train for
+        jobs: how many jobs run at once; by default one for each core
+        device: auto, cpu or cuda
+        executor: local or slurm
+        profile: the folder of a Snakemake profile
+        results: the folder for runs, measurements, logs, tables and figures
+        install_qt: as root, install Qt 5 with apt-get if Procgen needs it
+    """
+    request, results = Request.parse(scale, games, seeds, budget), results.expanduser().resolve()
+    machine, verb = Machine.parse(jobs, device, executor, profile), "".join(words[:1]).lower()
+    if verb in ("report", "audit", "list") and words[1:]:
+        _stop(f"{verb} takes no target")
+    if verb == "audit":
+        print(*(table.markdown() for table in audit()), sep="\n\n")
+    elif verb == "list":
+        print(_list(request, load_speeds(results, machine.cuda)))
+    elif verb == "report":
+        print(write_report(request, results, load_speeds(results, machine.cuda)))
+    else:
+        name = "".join(words[1:]) or "all" if verb in ("plan", "record") else "".join(words)
+        targets = select(name, paper)
+        require_games(targets, request)
+        if verb == "plan":
+            print(
+                describe_plan(
+                    _wanted(targets, request), results, load_speeds(results, machine.cuda)
+                )
+            )
+        elif verb == "record":
+            record(targets, request, results)
+        else:
+            results.mkdir(parents=True, exist_ok=True)
+            _reproduce(targets, request, results, machine, install_qt)
+
+
+def main() -> None:
+    try:
+        tyro.cli(_command, prog="reproduce")
+    except OSError as error:
+        _stop(str(error))

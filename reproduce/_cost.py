@@ -1,0 +1,141 @@
+"""What a job will take, from measured speeds and the sizes of its arrays."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from algos.rainbow_cssc import _is_atari
+from reproduce._jobs import Job, Measurement, Run
+from reproduce._store import RECORDED, read_json
+
+
+class Speeds(NamedTuple):
+    """Seconds per unit of work, as `make bench` writes them."""
+
+    seconds: dict[str, float]
+    source: str
+
+
+def load_speeds(results: Path, cuda: bool) -> Speeds:
+    """The user's own benchmark for this device, or else the recorded one, which is a CPU's."""
+    own = results / f"speed-{'cuda' if cuda else 'cpu'}.json"
+    content = read_json(own if own.exists() else RECORDED / "speed-cpu.json")
+    whose = "your benchmark" if own.exists() else "the recorded benchmark"
+    return Speeds(content["seconds"], f"{whose} on {content['hardware']}")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    memory: float = 1.5 * 2**30  # Bytes. This much is Python, PyTorch, EnvPool and a batch.
+    disk: float = 0  # Bytes that stay.
+    checkpoint: float = 0  # Bytes that are on disk only while it runs.
+
+
+_IDLE = Cost(0).memory
+_EPISODE_STEPS = 300  # Assumed for evaluation; it differs between games and agents.
+
+
+def _agents(run: Run) -> int:
+    if run.after:
+        return int(run.after[0].args.repetitions)
+    return int(run.args.repetitions * (1 if run.args.joint else len(run.args.levels)))
+
+
+def _tasks_each(run: Run) -> int:
+    if run.env_id:
+        return len(run.after) or 1
+    return len(run.args.levels) if run.after or run.args.joint else 1
+
+
+def total_steps(run: Run) -> int:
+    """Agent steps, over all the run's tasks and agents."""
+    return int(run.args.total_timesteps * _tasks_each(run) * (1 if run.env_id else _agents(run)))
+
+
+def speed_key(algorithm: str, env_id: str, encoder: str) -> str:
+    return (
+        f"{algorithm} "
+        f"{'small' if encoder == 'small' else 'atari' if _is_atari(env_id) else 'procgen'}"
+    )
+
+
+def _key(run: Run) -> str:
+    return speed_key(run.algorithm, str(run.env_id), (run.after or [run])[0].args.encoder)
+
+
+def _pendulum_cost(run: Run, seconds: dict[str, float]) -> Cost:
+    # A step of a stack costs a fixed part and a part for each agent.
+    steps, agents = total_steps(run), _agents(run)
+    alone, stacked = seconds["pendulum alone"], seconds["pendulum stacked"]
+    time = steps * (stacked + (alone - stacked) / min(agents, run.args.stack_size))
+    replay = steps * 120 if run.after else agents * 252 * min(run.args.buffer_size, steps / agents)
+    return Cost(seconds["start"] + time, _IDLE / 2 + replay, 2 * steps, replay)
+
+
+def _pixel_cost(run: Run, seconds: dict[str, float]) -> Cost:
+    args, steps, tasks = run.args, total_steps(run), _tasks_each(run)
+    warm_up = getattr(args, "learning_starts", 0) * tasks
+    episodes = args.final_episodes * tasks
+    if hasattr(args, "eval_frequency"):
+        episodes += args.final_episodes + (
+            args.eval_frequency and steps // args.eval_frequency * args.eval_episodes
+        )
+    time = (steps - warm_up) * seconds[_key(run)]
+    time += (warm_up + episodes * _EPISODE_STEPS) * seconds[f"{_key(run)} forward"]
+    frame = 84 * 84 if _is_atari(str(run.env_id)) else 3 * 64 * 64
+    if run.algorithm == "ppo_cssc":
+        rollout = args.num_envs * args.num_steps
+        activations = rollout / args.num_minibatches * 1.5 * 2**20
+        return Cost(
+            seconds["start"] + time, _IDLE + rollout * frame + activations, 3e6 + steps, 8e6
+        )
+    replay = frame * min(steps, args.buffer_size)
+    states = min(steps, getattr(args, "saved_states", 0)) * frame / 4
+    return Cost(
+        seconds["start"] + time, _IDLE + replay + 2e7 * tasks, 2e7 + states + steps, replay + 8e7
+    )
+
+
+def _measurement_cost(job: Measurement, seconds: dict[str, float]) -> Cost:
+    run, options = job.after[0], job.options
+    if not run.env_id:
+        work = _agents(run) * seconds["pendulum analysis"] * (job.kind != "curves")
+        return Cost(seconds["start"] + work, _IDLE / 2, 1e5)
+    states = options.get("states", 0)
+    passes = states + len(options.get("levels", ())) * _EPISODE_STEPS
+    if "stride" in options:
+        passes += (
+            options.get("maps", states)
+            * ((84 if _is_atari(run.env_id) else 64) // options["stride"]) ** 2
+        )
+    work = passes * seconds[f"{_key(run)} forward"]
+    if "stride" not in options or "maps" in options:  # A classifier or an embedding.
+        work += states * seconds["separability"]
+    return Cost(seconds["start"] + work * len(job.after), _IDLE + states * 4e5, 1e5)
+
+
+def estimate(job: Job, speeds: Speeds) -> Cost:
+    if isinstance(job, Measurement):
+        return _measurement_cost(job, speeds.seconds)
+    return (_pixel_cost if job.env_id else _pendulum_cost)(job, speeds.seconds)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 5_400:
+        return f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min"
+    return f"{seconds / 3_600:,.1f} h" if seconds < 360_000 else f"{seconds / 3_600:,.0f} h"
+
+
+def summary(jobs: list[Job], speeds: Speeds) -> str:
+    """The cost of `jobs` in one sentence."""
+    if not jobs:
+        return "Nothing is left to run."
+    time, memory, disk, checkpoint = zip(*(estimate(job, speeds) for job in jobs), strict=True)
+    runs = [job for job in jobs if isinstance(job, Run)]
+    return (
+        f"To do: {len(runs):,} runs ({sum(map(total_steps, runs)):,} agent steps) and "
+        f"{len(jobs) - len(runs):,} measurements. One at a time they take about "
+        f"{duration(sum(time))}. "
+        f"A job needs up to {max(memory) / 1e9:.1f} GB of memory and {max(checkpoint) / 1e9:.1f} "
+        "GB for "
+        f"its checkpoint; the results take {sum(disk) / 1e9:.1f} GB of disk."
+    )

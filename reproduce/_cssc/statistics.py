@@ -1,0 +1,88 @@
+"""Scores across games: normalised, aggregated and compared."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import pandas as pd
+
+from analysis.intervals import interquartile_mean, probability_of_improvement
+from analysis.scores import normalised_score
+from reproduce._claims import Comparison
+from reproduce._cssc import published
+from reproduce._cssc.runs import Suite
+from reproduce._frames import matrix
+from reproduce._tables import Published, Table, ours
+
+
+@cache
+def _line(suite: str, game: str) -> tuple[float, float]:
+    """Offset and slope. On Atari, random play is 0 and a human 1."""
+    if suite == "atari":
+        random, human = published.RANDOM_AND_HUMAN[game]
+        return -random / (human - random), 1 / (human - random)
+    zero, one = (normalised_score(score, game + "Hard" * (suite == "hard")) for score in (0, 1))
+    return zero, one - zero
+
+
+def normalise(suite: Suite, game: str, score: float) -> float:
+    offset, slope = _line(suite.name, game)
+    return offset + slope * score
+
+
+def raw(data: pd.DataFrame, suite: Suite, split: str, method: str) -> pd.DataFrame:
+    """Final returns, seeds × games. On Atari they are the last training episodes'."""
+    logged = split if suite.name == "atari" else f"final_{split}"
+    return matrix("return", data, kind="scores", suite=suite.name, split=logged, method=method)
+
+
+def normalised(data: pd.DataFrame, suite: Suite, split: str, method: str) -> pd.DataFrame:
+    return raw(data, suite, split, method).apply(
+        lambda column: normalise(suite, column.name, column)
+    )
+
+
+def paper_mean(suite: Suite, split: str, method: str) -> float:
+    """The mean normalised score that the paper's per-game table implies."""
+    games = published.games(suite.paper)
+    return sum(normalise(suite, g, suite.paper[g, split, method].mean) for g in games) / len(games)
+
+
+def compare(label: str, higher: pd.DataFrame, lower: pd.DataFrame) -> Comparison:
+    """Of two seeds × games matrices. The unit is a seed, or with fewer than 3 of them a game."""
+    if min(len(higher), len(lower)) >= 3:
+        return Comparison(label, higher.mean(axis=1), lower.mean(axis=1), paired=False)
+    return Comparison(label, higher.mean().rename_axis("game"), lower.mean().rename_axis("game"))
+
+
+def aggregate_table(data: pd.DataFrame, suites: Sequence[Suite], methods: Sequence[str]) -> Table:
+    rows = []
+    for suite in suites:
+        for split in dict.fromkeys(split for _, split, _ in suite.paper):
+            base = normalised(data, suite, split, "base")
+            for method in methods:
+                scores = normalised(data, suite, split, method)
+                comparable = scores.size and list(scores) == list(base)
+                quoted = any(key[2] == method for key in suite.paper)
+                rows.append(
+                    [
+                        f"{suite.name}, {split}",
+                        method,
+                        Published(paper_mean(suite, split, method)) if quoted else "",
+                        ours(scores.mean(axis=1)),
+                        interquartile_mean(scores) if scores.size else None,
+                        ""
+                        if method == "base"
+                        else probability_of_improvement(scores, base)
+                        if comparable
+                        else None,
+                    ]
+                )
+    title = (
+        "Normalised scores across games. The first mean is recomputed from the published "
+        "per-game scores. "
+        "The interquartile mean (IQM) and the probability of improvement have stratified bootstrap "
+        "intervals, which need several seeds and are too narrow with few."
+    )
+    return Table(
+        title, ["set", "method", "mean, published", "mean, ours", "IQM", "P(beats base)"], rows, 3
+    )

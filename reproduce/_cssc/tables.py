@@ -1,0 +1,229 @@
+"""Tables 1, 2 and 5 to 8: final scores, across games and game by game."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import pandas as pd
+
+from reproduce._claims import Claim, Comparison
+from reproduce._cssc import published
+from reproduce._cssc.runs import ALL, ATARI, BIGRAM, EASY, HARD, PPO, Suite
+from reproduce._cssc.statistics import aggregate_table, compare, normalised, raw
+from reproduce._measures.logs import scores
+from reproduce._request import Request
+from reproduce._tables import Published, Table, ours
+from reproduce._target import Need, Target
+
+_SPLITS = ("train", "test")
+
+
+def _needs(suites: Sequence[Suite], methods: Sequence[str], request: Request) -> Iterator[Need]:
+    return (need for suite in suites for need in suite.needs(scores, methods, request))
+
+
+def _summary(
+    suites: Sequence[Suite], methods: Sequence[str], request: Request, data: pd.DataFrame
+) -> list[Table]:
+    rows = []
+    for suite in suites:
+        for split in _SPLITS:
+            base = normalised(data, suite, split, "base").mean(axis=1).mean()
+            for method in methods:
+                mean = ours(normalised(data, suite, split, method).mean(axis=1))
+                gains: list[str | None] = ["", ""]
+                if method != "base":
+                    # A percentage of a baseline at or below zero means nothing.
+                    gain = mean and (f"{100 * (mean.mean / base - 1):.2f}" if base > 0 else "n/a")
+                    gains = [f"{published.IMPROVEMENT[suite.name, split][method]:.2f}", gain]
+                name = "Rainbow" if method == "base" else f"+ {method} CSSC"
+                rows.append(
+                    [
+                        suite.name,
+                        split,
+                        name,
+                        Published(published.NORMALISED[suite.name, split][method]),
+                        mean,
+                        *gains,
+                    ]
+                )
+    columns = ["mode", "levels", "method", "paper", "ours", "gain (%), paper", "gain (%), ours"]
+    title = "Mean normalised score. Ours: mean [95% interval over seeds], on the games named below."
+    return [Table(title, columns, rows, digits=4), aggregate_table(data, suites, methods)]
+
+
+def by_game(
+    suite: Suite, methods: Sequence[str], request: Request, data: pd.DataFrame
+) -> list[Table]:
+    splits = dict.fromkeys(split for _, split, _ in suite.paper)
+    ran = {
+        (split, method): raw(data, suite, split, method) for split in splits for method in methods
+    }
+    rows = []
+    for split in splits:
+        for game in published.games(suite.paper):
+            cells = [
+                (suite.paper.get((game, split, m), ""), ours(ran[split, m].get(game, pd.Series())))
+                for m in methods
+            ]
+            rows.append([game, split, *(cell for pair in cells for cell in pair)])
+    source = "OpenAI" if suite.name == "openai" else "paper"
+    columns = [
+        "game",
+        "split",
+        *(f"{method}, {whose}" for method in methods for whose in (source, "ours")),
+    ]
+    title = "Raw return. Published: mean (sd). Ours: mean [95% interval over seeds]."
+    return [Table(title, columns, rows), aggregate_table(data, [suite], methods)]
+
+
+def lead(suite: Suite, split: str, method: str, data: pd.DataFrame) -> list[Comparison]:
+    return [
+        compare(
+            f"{method} minus base", *(normalised(data, suite, split, m) for m in (method, "base"))
+        )
+    ]
+
+
+def _improves(suite: Suite, split: str, method: str, section: str) -> Claim:
+    figures = published.NORMALISED[suite.name, split]
+    return Claim(
+        f"{method.capitalize()} CSSC raises Rainbow's {split} score in {suite.name} mode",
+        f"section {section}; the paper has {figures['base']:.4f} and {figures[method]:.4f}",
+        partial(lead, suite, split, method),
+    )
+
+
+def _named_games(
+    suite: Suite, games: Sequence[str], pairs: Sequence[tuple[str, str]], data: pd.DataFrame
+) -> Iterator[Comparison]:
+    """Bigram on the first split of each pair against the baseline on the second, seed by seed."""
+    for higher, lower in pairs:
+        cssc, base = raw(data, suite, higher, "bigram"), raw(data, suite, lower, "base")
+        for game in games:
+            if game in cssc and game in base:
+                yield Comparison(
+                    f"{game}, bigram {higher} minus base {lower}",
+                    cssc[game],
+                    base[game],
+                    paired=False,
+                )
+
+
+def narrows_gap(suite: Suite, method: str, data: pd.DataFrame) -> list[Comparison]:
+    gaps = (
+        normalised(data, suite, "train", m) - normalised(data, suite, "test", m)
+        for m in ("base", method)
+    )
+    return [compare(f"train-test gap, base minus {method}", *gaps)]
+
+
+def _most_games(suite: Suite, split: str, data: pd.DataFrame) -> list[Comparison]:
+    leads = (
+        raw(data, suite, split, "bigram").mean() - raw(data, suite, split, "base").mean()
+    ).dropna()
+    wins = ((leads > 0) + (leads == 0) / 2).rename_axis("game")
+    return [Comparison("share of games improved, minus a half", wins, 0.5)]
+
+
+def _detail(
+    name: str, title: str, suite: Suite, methods: Sequence[str], claims: list[Claim]
+) -> Target:
+    return Target(
+        "cssc",
+        name,
+        title,
+        partial(_needs, [suite], methods),
+        partial(by_game, suite, methods),
+        claims=claims,
+    )
+
+
+TARGETS = [
+    Target(
+        "cssc",
+        "table1",
+        "Rainbow's normalised scores in easy mode",
+        partial(_needs, [EASY], ALL),
+        partial(_summary, [EASY], ALL),
+        claims=[_improves(EASY, split, "unigram", "5.2") for split in _SPLITS],
+    ),
+    Target(
+        "cssc",
+        "table2",
+        "normalised scores of Rainbow and bigram CSSC",
+        partial(_needs, [EASY, HARD], BIGRAM),
+        partial(_summary, [EASY, HARD], BIGRAM),
+        claims=[
+            _improves(suite, split, "bigram", section)
+            for suite, section in ((EASY, "5.2"), (HARD, "5.3"))
+            for split in _SPLITS
+        ],
+    ),
+    _detail(
+        "table5",
+        "Rainbow in easy mode, game by game",
+        EASY,
+        ALL,
+        [
+            Claim(
+                "CSSC improves the test score on most games",
+                "abstract; bigram leads on 11 of 12",
+                partial(_most_games, EASY, "test"),
+            ),
+            Claim(
+                "On StarPilot, Chaser and BigFish, CSSC's test score beats Rainbow's training "
+                "score",
+                "section 5.2; the paper has 43.40 against 27.79 on StarPilot",
+                partial(
+                    _named_games, EASY, ["Starpilot", "Chaser", "Bigfish"], [("test", "train")]
+                ),
+            ),
+        ],
+    ),
+    _detail(
+        "table6",
+        "Rainbow in hard mode, game by game",
+        HARD,
+        BIGRAM,
+        [
+            Claim(
+                "CSSC improves both scores on BigFish, Dodgeball, StarPilot, FruitBot and "
+                "BossFight",
+                "section 5.3; the paper has 1.88 and 7.22 on BigFish",
+                partial(
+                    _named_games,
+                    HARD,
+                    ["Bigfish", "Dodgeball", "Starpilot", "Fruitbot", "Bossfight"],
+                    [(s, s) for s in _SPLITS],
+                ),
+            ),
+        ],
+    ),
+    _detail(
+        "table7",
+        "PPO in easy mode, game by game",
+        PPO,
+        ALL,
+        [
+            Claim(
+                f"{method.capitalize()} CSSC reduces PPO's gap between training and test",
+                "section 5.4",
+                partial(narrows_gap, PPO, method),
+            )
+            for method in ALL[1:]
+        ],
+    ),
+    _detail(
+        "table8",
+        "Rainbow on Atari",
+        ATARI,
+        BIGRAM,
+        [
+            Claim(
+                "Bigram CSSC improves Rainbow on most Atari games",
+                "section 5.5; the paper counts 23 of 38",
+                partial(_most_games, ATARI, "train"),
+            ),
+        ],
+    ),
+]

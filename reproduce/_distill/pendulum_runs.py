@@ -1,0 +1,85 @@
+"""Section 3.2: the pendulum's experts and students, in blocks of 5 repetitions."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from algos import c51_pendulum_madelon, distill_pendulum_madelon
+from reproduce._jobs import EXPERTS, Measurement, Run
+from reproduce._request import Request
+from reproduce._target import Need
+
+# Returns run from about -1,250 (no control) to about -170. Two within this much count as the same.
+SAME_RETURN = 100
+_BLOCK, _LEVELS_A_RUN = 5, 6
+
+
+def blocks(request: Request, paper_seeds: int = 20) -> list[range]:
+    """The seeds wanted of each block."""
+    seeds = request.seeds(2, 5, 10, paper_seeds)
+    return [seeds[start : start + _BLOCK] for start in range(0, len(seeds), _BLOCK)]
+
+
+def sizes(request: Request, paper: Sequence[int]) -> list[int]:
+    """Those of the paper's numbers of levels that this scale distils."""
+    return [n for n in paper if n in request.pick((2, 3), (2, 4, 6, 12), paper, paper)]
+
+
+def usual_size(request: Request) -> int:
+    return request.pick(3, 12, 12, 12)
+
+
+def _shared(request: Request, steps: int) -> dict[str, Any]:
+    steps = request.steps(400, steps, steps, steps, unit=200)
+    return {
+        "total_timesteps": steps,
+        "learning_starts": min(500, steps // 2),
+        "eval_frequency": 1_000 if steps > 2_000 else 200,
+    }
+
+
+def c51(request: Request, seed: int, levels: range, steps: int = 50_000, **settings: Any) -> Run:
+    return Run(
+        c51_pendulum_madelon.Args(
+            tuple(levels), seed=seed, repetitions=_BLOCK, **_shared(request, steps), **settings
+        )
+    )
+
+
+def experts(request: Request, seed: int, levels: int) -> tuple[Run, ...]:
+    """The runs that hold a block's experts for the first `levels` levels."""
+    size = request.pick(3, *[_LEVELS_A_RUN] * 3)
+    return tuple(
+        c51(request, seed, range(first, first + size)) for first in range(1, levels + 1, size)
+    )
+
+
+def student(request: Request, seed: int, levels: int, **settings: Any) -> Run:
+    args = distill_pendulum_madelon.Args(
+        EXPERTS, tuple(range(1, levels + 1)), **_shared(request, 25_000), **settings
+    )
+    return Run(args, experts(request, seed, levels))
+
+
+def needs(
+    function: Callable[..., pd.DataFrame],
+    request: Request,
+    student_sizes: Sequence[int],
+    expert_levels: int,
+    paper_seeds: int = 20,
+    **options: Any,
+) -> Iterator[Need]:
+    """`function` of the experts, labelled size 1, and of the students of each size."""
+    for seeds in blocks(request, paper_seeds):
+        # The largest student first: it takes longest.
+        runs = [(n, student(request, seeds[0], n)) for n in sorted(student_sizes, reverse=True)]
+        for size, run in runs + [(1, run) for run in experts(request, seeds[0], expert_levels)]:
+            yield Need(Measurement(function, (run,), options), seeds, size=size)
+
+
+def final_scores(data: pd.DataFrame) -> pd.DataFrame:
+    """Each curve's last evaluation."""
+    if "step" not in data:
+        return data.iloc[:0]
+    return data[data["step"] == data.groupby("size")["step"].transform("max")]

@@ -1,0 +1,146 @@
+"""Measurements of pixel agents. Those that compare two agents show both the same states."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from algos.rainbow_expert import _evaluate
+from analysis import saliency
+from analysis.agents import PendulumAgent, PixelAgent, features_and_actions, load_pixel_agent
+from analysis.embeddings import embed
+from analysis.robustness import procgen_returns
+from analysis.separability import separability
+from analysis.states import load_states, play_states
+from analysis.triplets import _held_out_share
+
+
+def project(agent: PixelAgent | PendulumAgent, states: np.ndarray) -> pd.DataFrame:
+    features, actions = features_and_actions(agent, states)
+    points = np.hstack([embed(features, actions, "tsne"), embed(features, actions, "pls")])
+    return pd.DataFrame(points, columns=["tsne_x", "tsne_y", "pls_x", "pls_y"]).assign(
+        action=actions
+    )
+
+
+def _pair(
+    expert: Path,
+    student: Path,
+    cuda: bool,
+    states: int,
+    measure: Callable[[PixelAgent, np.ndarray], pd.DataFrame],
+) -> pd.DataFrame:
+    """`measure` of both networks, on the expert's task and saved states."""
+    teacher, observations = (
+        load_pixel_agent(expert, cuda=cuda),
+        load_states(expert, states).observations,
+    )
+    agents = {"expert": teacher, "student": load_pixel_agent(student, teacher.task["name"], cuda)}
+    return pd.concat(
+        measure(agent, observations).assign(network=name) for name, agent in agents.items()
+    )
+
+
+def _count(agent: PixelAgent, observations: np.ndarray, stride: int) -> pd.DataFrame:
+    counts = saliency.salient_pixel_count(
+        saliency.saliency_maps(agent, observations, stride)
+    ).numpy()
+    return pd.DataFrame([{"pixels": counts.mean(), "pixels_sd": counts.std(), "maps": len(counts)}])
+
+
+def _separate(agent: PixelAgent, observations: np.ndarray) -> pd.DataFrame:
+    scores = separability(*features_and_actions(agent, observations))
+    return pd.DataFrame([scores._asdict() | {"states": len(observations)}])
+
+
+def salient_pixels(
+    expert: Path, student: Path, cuda: bool, states: int, stride: int
+) -> pd.DataFrame:
+    return _pair(expert, student, cuda, states, partial(_count, stride=stride))
+
+
+def pixel_separability(expert: Path, student: Path, cuda: bool, states: int) -> pd.DataFrame:
+    return _pair(expert, student, cuda, states, _separate)
+
+
+def pixel_embedding(expert: Path, student: Path, cuda: bool, states: int) -> pd.DataFrame:
+    return _pair(expert, student, cuda, states, project)
+
+
+def saliency_overlay(
+    expert: Path, student: Path, cuda: bool, states: int, stride: int
+) -> pd.DataFrame:
+    """A row for each line of pixels, as hexadecimal RGB: the frame, and the frame under its map."""
+
+    def draw(agent: PixelAgent, observations: np.ndarray) -> pd.DataFrame:
+        overlays = saliency.overlay(
+            observations, saliency.saliency_maps(agent, observations, stride)
+        )
+        return pd.DataFrame(
+            {
+                "state": state,
+                "frame": f"#{plain.tobytes().hex()}",
+                "overlay": f"#{shaded.tobytes().hex()}",
+            }
+            for state, pictures in enumerate(
+                zip(saliency._picture(observations), overlays, strict=True)
+            )
+            for plain, shaded in zip(*pictures, strict=True)
+        )
+
+    return _pair(expert, student, cuda, states, draw)
+
+
+def level_returns(run: Path, cuda: bool, levels: list[int], episodes: int = 1) -> pd.DataFrame:
+    agent = load_pixel_agent(run, cuda=cuda)
+    returns = procgen_returns(
+        partial(agent.act, np.random.default_rng(0)), agent.task["env_id"], levels, episodes
+    )
+    return pd.DataFrame({"level": np.repeat(levels, episodes), "return": returns.ravel()})
+
+
+def random_returns(run: Path, cuda: bool, episodes: int) -> pd.DataFrame:
+    """Uniformly random play on the run's task."""
+    agent, rng = load_pixel_agent(run, cuda=False), np.random.default_rng(0)
+    played = _evaluate(
+        agent._games,
+        lambda seen: rng.integers(agent.task["actions"], size=len(seen)),
+        episodes,
+        lambda: None,
+    )
+    return pd.DataFrame(played, columns=["return", "length"])
+
+
+def principal_components(baseline: Path, cssc: Path, cuda: bool, states: int) -> pd.DataFrame:
+    """On states of the baseline's replay, with the actions that were stored there."""
+    (observations, actions), tables = load_states(baseline, states), []
+    for name, run in (("base", baseline), ("bigram", cssc)):
+        features, _ = features_and_actions(load_pixel_agent(run, cuda=cuda), observations)
+        x, y = embed(features, actions, "pca").T
+        tables.append(pd.DataFrame({"method": name, "pca_x": x, "pca_y": y, "action": actions}))
+    return pd.concat(tables)
+
+
+def feature_criteria(
+    baseline: Path, cssc: Path, cuda: bool, states: int, maps: int, stride: int
+) -> pd.DataFrame:
+    """Separability and saliency, on states that the baseline plays through."""
+    agents = {
+        "base": load_pixel_agent(baseline, cuda=cuda),
+        "bigram": load_pixel_agent(cssc, cuda=cuda),
+    }
+    observations = play_states(agents["base"], states).observations
+    return pd.concat(
+        _separate(agent, observations)
+        .join(_count(agent, observations[:maps], stride))
+        .assign(method=name)
+        for name, agent in agents.items()
+    )
+
+
+def ranked_triplets(run: Path, cuda: bool, steps: int) -> pd.DataFrame:
+    return pd.DataFrame(
+        [{"share": _held_out_share(load_pixel_agent(run, cuda=cuda), steps, ngram=2)}]
+    )

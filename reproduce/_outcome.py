@@ -1,0 +1,177 @@
+"""A target as far as its measurements exist: tables, figure, verdicts, and how they were made."""
+
+import hashlib
+import inspect
+import textwrap
+from collections import defaultdict
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from algos.rainbow_cssc import _write_atomically
+from reproduce import _store
+from reproduce._claims import judge
+from reproduce._cost import duration
+from reproduce._jobs import Run, in_order
+from reproduce._request import SCALES, Request, game_name
+from reproduce._target import Need, Target
+
+
+@cache
+def _script_digest(args_class: type) -> str:
+    return hashlib.sha256(Path(inspect.getfile(args_class)).read_bytes()).hexdigest()
+
+
+def _seeds(needs: list[Need]) -> set[int]:
+    return {seed for need in needs for seed in need.seeds}
+
+
+class Outcome:
+    def __init__(self, target: Target, request: Request, results: Path) -> None:
+        self.target, self.request = target, request
+        self.needs = list(target.needs(request))
+        self.found = [need for need in self.needs if need.measurement.mark(results).exists()]
+        self._about: dict[str, dict[str, Any]] = {}
+        frames = []
+        for need in self.found:
+            frame, self._about[need.measurement.name] = _store.read(need.measurement.mark(results))
+            # A pendulum run holds a block of seeds, of which fewer may be wanted.
+            frame = (
+                frame[frame["seed"].isin(need.seeds)]
+                if "seed" in frame
+                else frame.assign(seed=need.seeds[0])
+            )
+            frames.append(frame.assign(kind=need.measurement.kind, **need.labels))
+        frames = [frame for frame in frames if len(frame)]
+        self.data = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+        self.tables = target.tables(request, self.data)
+        self.verdicts = [judge(claim, self.data, self._excuse()) for claim in target.claims]
+        self.notes = self._notes() if self.found else ["Not run."] * bool(self.needs)
+
+    def _too_short(self) -> str | None:
+        if SCALES.index(self.request.scale) < SCALES.index(self.target.real_from):
+            return f"SCALE={self.request.scale} cuts the runs short"
+        return "BUDGET cuts the runs short" if self.request.budget < 1 else None
+
+    def _excuse(self) -> str | None:
+        if len(self.found) < len(self.needs):
+            # Judging the runs that happened to finish would drop the ones that failed.
+            return "some of its runs are missing" if self.found else "not run"
+        return self._too_short() if self.found else "not run"
+
+    def scope(self) -> str:
+        """The scale, games, seeds and steps."""
+        runs = [
+            job for job in in_order(need.measurement for need in self.needs) if isinstance(job, Run)
+        ]
+        games, steps = defaultdict(set), defaultdict(set)
+        for run in runs:
+            mode = next((f" ({m.lower()})" for m in ("Easy", "Hard") if m in str(run.env_id)), "")
+            games[mode].add(game_name(run.env_id or "pendulum"))
+            role = (
+                "student, on each task"
+                if run.after
+                else "expert"
+                if "cssc" not in run.algorithm
+                else "agent"
+            )
+            steps["joint agent, on each level" if getattr(run.args, "joint", False) else role].add(
+                run.args.total_timesteps
+            )
+        seeds, full = (
+            len(_seeds(self.needs)),
+            len(_seeds(list(self.target.needs(Request("paper"))))),
+        )
+        levels = {run.args.level for run in runs if getattr(run.args, "level", None)}
+        parts = [
+            f"Scale: {self.request.scale}",
+            "Games: " + "; ".join(", ".join(sorted(names)) + mode for mode, names in games.items()),
+            f"Procgen levels a game: {len(levels)}" * bool(levels),
+            f"Seeds: {seeds}" + f" of {full}" * (seeds < full),
+            "Agent steps: "
+            + "; ".join(
+                f"{' or '.join(f'{n:,}' for n in sorted(counts))} per {role}"
+                for role, counts in steps.items()
+            ),
+        ]
+        return ". ".join(filter(None, parts)) + "."
+
+    def _warnings(self) -> list[str]:
+        warnings = []
+        if missing := len(self.needs) - len(self.found):
+            warnings.append(
+                f"Incomplete: {missing} of {len(self.needs)} measurements are missing, and "
+                "averages leave them out."
+            )
+        if reason := self._too_short():
+            warnings.append(f"{reason}: a run this short checks the pipeline and tests no claim.")
+        return warnings
+
+    def _notes(self) -> list[str]:
+        runs = {name: run for about in self._about.values() for name, run in about["runs"].items()}
+        machines = {run["hardware"]["gpu"] or run["hardware"]["cpu"] for run in runs.values()}
+        training = sum(
+            run["wall_seconds" if run["hardware"]["gpu"] else "cpu_seconds"]
+            for run in runs.values()
+        )
+        measuring = sum(about["cpu_seconds"] for about in self._about.values())
+        notes = [*self._warnings(), self.scope()]
+        if self._too_short() and self.target.real_from == "core":
+            notes.insert(
+                -1,
+                "For evidence on a laptop, run make reproduce-table1 PAPER=distill. The cheapest "
+                "real test of this target is SCALE=core.",
+            )
+        notes.append(
+            f"Hardware: {', '.join(sorted(machines))}. Processor time, summed over jobs: "
+            f"{duration(training)} of training and {duration(measuring)} of measuring."
+        )
+        declared = {run.name: run for need in self.found for run in need.measurement.after}
+        edited = {
+            run["algorithm"]
+            for name, run in runs.items()
+            if run["script_sha256"] != _script_digest(type(declared[name].args))
+        }
+        return notes + [f"{name}.py has changed since these runs." for name in sorted(edited)]
+
+    def figure(self) -> Figure | None:
+        if not self.target.figure or self.data.empty:
+            return None
+        figure = self.target.figure(self.data)
+        footer = textwrap.fill(
+            " ".join([self.scope(), *self._warnings()]), int(figure.get_figwidth() * 17)
+        )
+        figure.supxlabel(footer, fontsize=7, color="0.25")
+        return figure
+
+    def markdown(self) -> str:
+        parts = [f"## {self.target.heading}", *(table.markdown() for table in self.tables)]
+        parts += [textwrap.fill(note, 100) for note in self.notes]
+        for claim, word, reasons in self.verdicts:
+            head = textwrap.fill(
+                f"- **{word}**: {claim.wording} ({claim.source})", 100, subsequent_indent="  "
+            )
+            parts.append("\n".join([head, *(f"  - {reason}" for reason in reasons)]))
+        return "\n\n".join([*parts, f"`{self.target.command(self.request)}`"]) + "\n"
+
+    def write(self, results: Path) -> list[Path]:
+        stem = results / self.request.folder() / self.target.paper / self.target.name
+        texts = {".md": self.markdown()}
+        for number, table in enumerate(self.tables, 1):
+            texts[f"-{number}.csv".replace("-1.", ".")] = table.frame().to_csv(index=False)
+            texts[".tex"] = texts.get(".tex", "") + table.latex(" ".join(self.notes))
+        writers: dict[str, Any] = {
+            end: partial(Path.write_text, data=text, encoding="utf-8")
+            for end, text in texts.items()
+        }
+        if figure := self.figure():
+            writers |= {
+                f".{kind}": partial(figure.savefig, format=kind, dpi=150) for kind in ("png", "pdf")
+            }
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        for ending, writer in writers.items():
+            _write_atomically(Path(f"{stem}{ending}"), writer)
+        return [Path(f"{stem}{ending}") for ending in writers]

@@ -1,0 +1,37 @@
+"""Keeps a finished target's measurements in reproduce/recorded/, for the report to show."""
+
+import shutil
+from pathlib import Path
+
+from algos.rainbow_cssc import _stop, _write_json
+from reproduce._request import Request
+from reproduce._store import RECORDED, read_json
+from reproduce._target import Target
+
+
+def _key(target: Target) -> str:
+    return f"{target.paper}/{target.name}"
+
+
+def recorded_request(target: Target, folder: Path = RECORDED) -> Request | None:
+    variables = read_json(folder / "index.json").get(_key(target))
+    return (
+        Request.parse(**{name.lower(): value for name, value in variables.items()})
+        if variables
+        else None
+    )
+
+
+def record(targets: list[Target], request: Request, results: Path, folder: Path = RECORDED) -> None:
+    index = read_json(folder / "index.json")
+    for target in targets:
+        marks = [need.measurement.mark(results) for need in target.needs(request)]
+        if not marks or not all(mark.exists() for mark in marks):
+            _stop(f"nothing complete to record: first run {target.command(request)}")
+        (folder / "measurements").mkdir(exist_ok=True)
+        for mark in marks:
+            for file in (mark.with_suffix(".csv"), mark):
+                shutil.copy(file, folder / "measurements")
+        index[_key(target)] = request.variables()
+        _write_json(folder / "index.json", dict(sorted(index.items())))
+        print(f"recorded {_key(target)}: {len(marks)} measurements")

@@ -1,0 +1,73 @@
+"""`make report`: one self-contained page from the measurements that exist."""
+
+import base64
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markdown import markdown
+
+from algos.rainbow_cssc import _write_atomically
+from reproduce._audit import audit
+from reproduce._catalogue import TARGETS
+from reproduce._cost import Speeds, summary
+from reproduce._jobs import unfinished
+from reproduce._outcome import Outcome
+from reproduce._record import recorded_request
+from reproduce._request import SCALES, Request
+from reproduce._store import RECORDED
+from reproduce._target import PAPERS, Target
+
+_HERE = Path(__file__).parent
+
+
+def _own(target: Target, request: Request, results: Path) -> Outcome:
+    """The user's results as requested; if there are none, at the largest scale that is complete."""
+    outcome = Outcome(target, request, results)
+    for other in [] if outcome.found else [Request(scale) for scale in reversed(SCALES)]:
+        marks = [need.measurement.mark(results) for need in target.needs(other)]
+        if marks and all(mark.exists() for mark in marks):
+            return Outcome(target, other, results)
+    return outcome
+
+
+def _image(outcome: Outcome) -> str | None:
+    if not (figure := outcome.figure()):
+        return None
+    figure.savefig(content := io.BytesIO(), format="png", dpi=110)
+    return base64.b64encode(content.getvalue()).decode()
+
+
+def _section(target: Target, request: Request, results: Path, speeds: Speeds) -> dict[str, Any]:
+    own, kept = _own(target, request, results), recorded_request(target)
+    recorded = kept and Outcome(target, kept, RECORDED)
+    full = [need.measurement for need in target.needs(Request("paper"))]
+    return {
+        "target": target,
+        "own": own,
+        "recorded": recorded,
+        "cost": summary(unfinished((need.measurement for need in own.needs), results), speeds),
+        "full_cost": full and summary(unfinished(full, results), speeds),
+    }
+
+
+def write_report(request: Request, results: Path, speeds: Speeds) -> Path:
+    sections = [_section(target, request, results, speeds) for target in TARGETS]
+    text = (_HERE / "departures.md").read_text(encoding="utf-8").partition("\n")[2]
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    page = environment.get_template("report.html").render(
+        sections=sections,
+        papers=PAPERS,
+        image=_image,
+        audit=audit(),
+        departures=markdown(re.sub("^#", "##", text, flags=re.MULTILINE), extensions=["tables"]),
+        speeds=speeds,
+    )
+    path = results / request.folder() / "report.html"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _write_atomically(path, lambda file: file.write_text(page, encoding="utf-8"))
+    return path

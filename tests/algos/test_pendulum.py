@@ -1,0 +1,202 @@
+import copy
+
+import envpool
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+
+from algos import c51_pendulum_madelon as c51
+from algos import distill_pendulum_madelon as distill
+from tests.algos.test_losses import slow_projection
+from tests.support import result
+
+
+def test_dynamics_match_gymnasium():
+    env, rng = gymnasium.make("Pendulum-v1"), np.random.default_rng(0)
+    env.reset(seed=0)
+    angle, speed = env.unwrapped.state[:, None]
+    # Pushing with the swing reaches the speed limit.
+    for t in range(200):
+        action = 2 * (speed > 0) if t < 150 else rng.integers(3, size=1)
+        seen, reward, *_ = env.step(np.array([-2.0, 0, 2])[action])
+        angle, speed, ours = c51._swing(angle, speed, action)
+        assert np.concatenate([np.cos(angle), np.sin(angle), speed, ours]) == pytest.approx(
+            [*seen, reward], abs=1e-4
+        )
+
+
+def test_dynamics_match_envpool():
+    pool, rng = envpool.make_gymnasium("Pendulum-v1", num_envs=8), np.random.default_rng(0)
+    seen, _ = pool.reset()
+    for _ in range(200):
+        actions = rng.integers(3, size=8)
+        angle, speed, ours = c51._swing(np.arctan2(seen[:, 1], seen[:, 0]), seen[:, 2], actions)
+        seen, rewards, *_ = pool.step(2.0 * actions[:, None] - 2)
+        assert np.stack([np.cos(angle), np.sin(angle), speed, ours], 1) == pytest.approx(
+            np.c_[seen, rewards], abs=1e-4
+        )
+
+
+def test_the_30_variables_have_the_stated_structure():
+    rng, fits = np.random.default_rng(0), []
+    angle, speed = rng.uniform(-np.pi, np.pi, (1, 20_000)), rng.uniform(-8, 8, (1, 20_000))
+    for level in (1, 2):
+        seen = c51.observe(
+            angle, speed, rng.normal(size=(1, 20_000, 14)), c51.level_matrix(level)[None]
+        )[0].astype(float)
+        assert seen[:, :3] == pytest.approx(
+            np.c_[np.cos(angle[0]), np.sin(angle[0]), speed[0] / 8], abs=1e-6
+        )
+        weights = np.linalg.lstsq(seen[:, :3], seen)[0]
+        noise = seen - seen[:, :3] @ weights
+        assert noise.std(0)[3:23] == pytest.approx([0] * 10 + [0.05] * 10, abs=1e-3)
+        assert noise.std(0)[26:] == pytest.approx(1, abs=0.02) and abs(weights[:, 26:]).max() < 0.05
+        assert np.corrcoef(noise[:, [*range(13, 23), *range(26, 30)]].T) == pytest.approx(
+            np.eye(14), abs=0.03
+        )
+        assert 0.8 < abs(weights[:, 3:23]).max() < 1.01
+        sources = [
+            np.flatnonzero((seen[:, :23] == seen[:, [i]]).all(0)).item() for i in (23, 24, 25)
+        ]
+        fits.append((weights, sources))
+    (first, first_sources), (second, second_sources) = fits
+    assert first[:, 13:23] == pytest.approx(second[:, 13:23], abs=0.01)
+    assert abs(first[:, 3:13] - second[:, 3:13]).mean() > 0.3
+    assert len(set(first_sources)) == 3 and first_sources != second_sources
+
+
+def stacked(seed):
+    network = c51.StackedC51(3).initialise([np.random.default_rng([seed, i]) for i in range(3)])
+    for bias in (network.b1, network.b2, network.b3):
+        nn.init.normal_(bias, std=0.1)
+    return network
+
+
+def plain(network, agent):
+    layers = [nn.Linear(30, 32), nn.Linear(32, 32), nn.Linear(32, 153)]
+    for number, layer in enumerate(layers, 1):
+        layer.weight.data = getattr(network, f"w{number}")[agent].detach().clone()
+        layer.bias.data = getattr(network, f"b{number}")[agent, :, 0].detach().clone()
+    return nn.Sequential(
+        layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2], nn.Unflatten(-1, (51, 3))
+    )
+
+
+def plain_c51_loss(network, target, rows):
+    support, losses = np.linspace(-10, 10, 51), []
+    for row in rows:
+        probs = target(row[30:60]).softmax(0).detach().numpy()
+        wanted = slow_projection(
+            probs[:, (support @ probs).argmax()], row[61].item(), row[62].item(), support
+        )
+        losses.append(
+            -torch.tensor(wanted).float() @ network(row[:30])[:, int(row[60])].log_softmax(0)
+        )
+    return torch.stack(losses).mean()
+
+
+def plain_distillation_loss(network, expert, rows):
+    seen = rows[:, :30]
+    imitation = -(expert(seen).softmax(1).detach() * network(seen).log_softmax(1)).sum((1, 2))
+    return (imitation + 0.01 * ((network[:4](seen) - expert[:4](seen).detach()) ** 2).sum(1)).mean()
+
+
+@pytest.mark.parametrize(
+    ("fast", "slow"),
+    [
+        (lambda *inputs: c51._c51_loss(*inputs)[0], plain_c51_loss),
+        (
+            lambda network, expert, rows: distill._distillation_loss(
+                network, expert, rows[..., :30], 0.01
+            ),
+            plain_distillation_loss,
+        ),
+    ],
+)
+def test_a_stacked_update_equals_separate_updates_of_plain_networks(fast, slow):
+    torch.manual_seed(0)
+    network, other, batches = stacked(0), stacked(1), torch.randn(3, 3, 6, 63)
+    batches[..., 60], batches[..., 62] = torch.randint(3, (3, 3, 6)), 0.99
+    start, optimizer = (
+        copy.deepcopy(network),
+        torch.optim.Adam(network.parameters(), 5e-3, eps=3.125e-4, fused=True),
+    )
+    for rows in batches:
+        optimizer.zero_grad()
+        fast(network, other, rows).sum().backward()
+        optimizer.step()
+    for agent in range(3):
+        alone = plain(start, agent)
+        optimizer = torch.optim.Adam(alone.parameters(), 5e-3, eps=3.125e-4)
+        for rows in batches[:, agent]:
+            optimizer.zero_grad()
+            slow(alone, plain(other, agent), rows).backward()
+            optimizer.step()
+        torch.testing.assert_close(
+            plain(network, agent).state_dict(), alone.state_dict(), atol=2e-5, rtol=0
+        )
+
+
+def test_the_fast_policy_is_greedy_in_the_networks_values():
+    network, seen = stacked(0), torch.randn(3, 50, 30, generator=torch.Generator().manual_seed(0))
+    assert network.greedy_policy()(seen.numpy()).tolist() == network(seen).argmax(2).tolist()
+
+
+def test_the_replay_is_uniform_over_what_it_keeps_and_behaviours_stay_in_an_episode():
+    replay = c51._StackedReplay(1, 300, 63)
+    for step in range(450):
+        replay.add(np.full((1, 63), step % 2) + 1_000.0 * step * (np.arange(63) == 0))
+    numbers = replay.draw((np.arange(300)[None] + 0.5) / 300)
+    assert sorted(replay.read(numbers)[0, :, 0] // 1_000) == list(range(150, 450))
+    codes = c51._stacked_behaviours(replay, np.array([[198, 199, 299, 301, 448, 449]]), 2)[0]
+    assert (codes < 0).tolist() == [False, True, False, False, False, True]
+    assert codes[0] == codes[4] != codes[2] == codes[3]
+
+
+def weights_of(folder, **settings):
+    return load_file(
+        c51.train(c51.Args(total_timesteps=600, eval_frequency=0, run_dir=folder, **settings))
+        / "model.safetensors"
+    )["w1"]
+
+
+def test_an_agent_does_not_depend_on_its_neighbours(tmp_path):
+    together = weights_of(tmp_path / "all", levels=(1, 2), repetitions=2, stack_size=3)
+    torch.testing.assert_close(
+        together[1:2], weights_of(tmp_path / "one", levels=(2,)), atol=1e-3, rtol=0
+    )
+    assert min((together[a] - together[b]).abs().mean() for a in range(4) for b in range(a)) > 0.1
+
+
+def test_timeouts_and_cssc_flags_change_what_is_learnt(tmp_path):
+    flags = [
+        {},
+        {"bootstrap_timeouts": False},
+        {"cssc_coef": 0.01},
+        {"cssc_coef": 0.01, "cssc_ngram": 1},
+    ]
+    assert (
+        len(
+            {
+                weights_of(tmp_path / f"{i}", levels=(1,), **each).sum().item()
+                for i, each in enumerate(flags)
+            }
+        )
+        == 4
+    )
+
+
+def test_experts_and_their_student_learn_to_swing_up(tmp_path):
+    # Without control the return is about -1,250; swinging up from every start gives about -200.
+    experts = c51.train(
+        c51.Args(
+            (1,), repetitions=3, total_timesteps=20_000, eval_frequency=0, run_dir=tmp_path / "e"
+        )
+    )
+    student = distill.train(
+        distill.Args((experts,), total_timesteps=6_000, eval_frequency=0, run_dir=tmp_path / "s")
+    )
+    assert result(experts)["scores"]["eval"] > -500 and result(student)["scores"]["eval"] > -500

@@ -1,0 +1,285 @@
+"""Training alone, stopping, resuming and refusing, in every script."""
+
+import csv
+import fcntl
+import itertools
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from algos import c51_pendulum_madelon as c51
+from algos import distill_amn, distill_pendulum_madelon, rainbow_cssc, rainbow_expert
+from tests.support import SCRIPTS, result, tiny_settings
+
+
+def command(script, settings):
+    words = [sys.executable, str(script)]
+    for name, value in settings.items():
+        words += [
+            f"--{name.replace('_', '-')}",
+            *map(str, value if isinstance(value, tuple) else [] if value is True else [value]),
+        ]
+    return words
+
+
+def rows(run):
+    return list(csv.DictReader((run / "episodes.csv").read_text().splitlines()))
+
+
+def stop_at_tick(script, args, number):
+    """Train until the process gets SIGTERM, just before a pause. True if it finished first."""
+    ticks, tick = itertools.count(1), script._Run.tick
+
+    def counted(run):
+        if next(ticks) == number:
+            os.kill(os.getpid(), signal.SIGTERM)
+        tick(run)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(script._Run, "tick", counted)
+        try:
+            return bool(script.train(args))
+        except SystemExit as stop:
+            assert stop.code == 128 + signal.SIGTERM
+            return False
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_script_copied_alone_trains_and_repeats_its_result(name, experts, tmp_path):
+    folder = tmp_path / "my café"
+    folder.mkdir()
+    settings = tiny_settings(name, experts)
+    # -I keeps the checkout off the path; test_project.py shows that no script imports from it.
+    words = command(shutil.copy(SCRIPTS[name].__file__, folder), settings)
+    subprocess.run([words[0], "-I", *words[1:]], cwd=folder, check=True)
+    (run,) = (folder / "runs").iterdir()
+    files = {file.name for file in run.iterdir() if not file.name.startswith((".", "events"))}
+    assert files == {"config.json", "episodes.csv", "model.safetensors", "result.json"} | (
+        {"states.npz"} if "rainbow" in name else set()
+    )
+    assert {"format_version", "args", "versions", "hardware", "script_sha256", "git_commit"} <= set(
+        json.loads((run / "config.json").read_text())
+    )
+    again = SCRIPTS[name].train(SCRIPTS[name].Args(**settings, run_dir=tmp_path / "again"))
+    assert (again / "model.safetensors").read_bytes() == (run / "model.safetensors").read_bytes()
+    assert rows(again) == rows(run) != []
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_sigterm_saves_and_the_same_command_resumes(name, experts, tmp_path):
+    script, settings = SCRIPTS[name], tiny_settings(name, experts)
+    whole = script.train(script.Args(**settings, run_dir=tmp_path / "whole"))
+    args, stops = script.Args(**settings, run_dir=tmp_path / "cut"), 0
+    # Ever later, so that a long evaluation episode gets through in the end.
+    while not stop_at_tick(script, args, 2 if "pendulum" in name else 9 * 2**stops):
+        stops += 1
+    assert len(result(args.run_dir)["resumes"]) == stops > 1
+    assert result(args.run_dir)["steps"] == result(whole)["steps"]
+    assert not (args.run_dir / "checkpoint.pt").exists()
+    evaluations = [
+        [(r["step"], r["task"], r["split"]) for r in rows(run) if r["split"] != "train"]
+        for run in (whole, args.run_dir)
+    ]
+    assert evaluations[0] == evaluations[1]
+    if "pendulum" in name:
+        for file in ("model.safetensors", "episodes.csv"):
+            assert (whole / file).read_bytes() == (args.run_dir / file).read_bytes()
+
+
+@pytest.mark.parametrize("name", ["c51_pendulum_madelon", "distill_pendulum_madelon"])
+def test_a_killed_pendulum_run_resumes_to_identical_weights(name, experts, tmp_path):
+    script, settings, cut = (
+        SCRIPTS[name],
+        tiny_settings(name, experts) | {"total_timesteps": 2_000},
+        tmp_path / "cut",
+    )
+    process = subprocess.Popen(
+        command(script.__file__, settings | {"run_dir": cut, "checkpoint_seconds": 0})
+    )
+    while process.poll() is None and not ((cut / "checkpoint.pt").exists() and len(rows(cut)) > 5):
+        time.sleep(0.02)
+    process.kill()
+    assert process.wait() == -signal.SIGKILL
+    with (cut / "episodes.csv").open("a") as file:
+        file.write("12,1,a torn ro")
+    whole, _ = (
+        script.train(script.Args(**settings, run_dir=folder))
+        for folder in (tmp_path / "whole", cut)
+    )
+    assert result(cut)["resumes"][0]["step"] > 0
+    for file in ("model.safetensors", "episodes.csv"):
+        assert (whole / file).read_bytes() == (cut / file).read_bytes()
+
+
+def test_ppos_reward_scale_is_in_the_checkpoint(experts, tmp_path):
+    script = SCRIPTS["ppo_cssc"]
+    args = script.Args(
+        **tiny_settings("ppo_cssc", experts) | {"eval_frequency": 0}, run_dir=tmp_path
+    )
+    for ticks in (20, 1):
+        stop_at_tick(script, args, ticks)
+        assert torch.load(tmp_path / "checkpoint.pt")["parts"]["scaler"][0] == pytest.approx(
+            38, abs=0.01
+        )
+
+
+@pytest.fixture
+def paused(tmp_path):
+    args = c51.Args((1,), total_timesteps=600, run_dir=tmp_path / "run")
+    assert not stop_at_tick(c51, args, 2)
+    return args
+
+
+def test_a_finished_run_is_left_alone(paused, capsys):
+    before = {file: file.stat().st_mtime_ns for file in c51.train(paused).glob("[!.]*")}
+    assert {file: file.stat().st_mtime_ns for file in c51.train(paused).glob("[!.]*")} == before
+    assert capsys.readouterr().out.endswith("is finished\n")
+
+
+def test_other_settings_are_refused_by_name(paused):
+    with pytest.raises(SystemExit, match=r"gamma was 0\.99, is now 0\.5"):
+        c51.train(replace(paused, gamma=0.5))
+
+
+def test_a_second_process_is_refused(paused):
+    with (
+        (paused.run_dir / ".lock").open("w") as lock,
+        pytest.raises(SystemExit, match="another process"),
+    ):
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        c51.train(paused)
+
+
+def test_resuming_across_an_edit_takes_a_flag_and_is_recorded(paused, tmp_path, monkeypatch):
+    default_folder = c51._Run(replace(paused, run_dir=None), 1).dir
+    (tmp_path / "edited.py").write_text("# edited")
+    monkeypatch.setattr(c51, "__file__", str(tmp_path / "edited.py"))
+    assert c51._Run(replace(paused, run_dir=None), 1).dir != default_folder
+    with pytest.raises(SystemExit, match="--allow-edited-script"):
+        c51.train(paused)
+    run = c51.train(replace(paused, allow_edited_script=True))
+    assert (
+        result(run)["resumes"][0]["script_sha256"]
+        != json.loads((run / "config.json").read_text())["script_sha256"]
+    )
+
+
+def test_a_truncated_checkpoint_is_named_and_kept(paused):
+    os.truncate(paused.run_dir / "checkpoint.pt", 999)
+    with pytest.raises(SystemExit, match=r"cannot read .*checkpoint\.pt"):
+        c51.train(paused)
+    assert (paused.run_dir / "checkpoint.pt").stat().st_size == 999
+
+
+def test_a_failed_save_keeps_the_previous_checkpoint(paused, monkeypatch):
+    def full_disk(state, path):
+        path.write_bytes(b"half")
+        raise OSError(28, "No space left on device")
+
+    before = (paused.run_dir / "checkpoint.pt").read_bytes()
+    monkeypatch.setattr(torch, "save", full_disk)
+    with pytest.raises(SystemExit, match="No space left"):
+        c51.train(replace(paused, checkpoint_seconds=0))
+    assert (paused.run_dir / "checkpoint.pt").read_bytes() == before
+
+
+def test_a_checkpoint_cannot_run_code(paused, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "sprung"),)
+
+    torch.save(Trap(), paused.run_dir / "checkpoint.pt")
+    with pytest.raises(SystemExit, match="cannot read"):
+        c51.train(paused)
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_newer_format_is_refused(paused):
+    (paused.run_dir / "config.json").write_text('{"format_version": 2}')
+    with pytest.raises(SystemExit, match="format version 2"):
+        c51.train(paused)
+
+
+def test_a_folder_of_other_files_is_refused(tmp_path):
+    (tmp_path / "episodes.csv").write_text("mine")
+    with pytest.raises(SystemExit, match="neither empty nor a run folder"):
+        c51.train(c51.Args(run_dir=tmp_path))
+    assert (tmp_path / "episodes.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_diverging_run_stops_with_its_cause(name, experts, tmp_path, monkeypatch):
+    def diverge(optimizer):
+        for parameter in optimizer.param_groups[0]["params"]:
+            parameter.data.fill_(np.nan)
+
+    monkeypatch.setattr(torch.optim.Adam, "step", diverge)
+    with pytest.raises(SystemExit, match="the loss is nan"):
+        SCRIPTS[name].train(SCRIPTS[name].Args(**tiny_settings(name, experts), run_dir=tmp_path))
+    assert not (tmp_path / "result.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"batch_size": 0}, "--batch-size must be above 0"),
+        ({"gamma": float("nan")}, "--gamma must be between 0 and 1"),
+        ({"env_id": "pong", "num_levels": 5}, "--num-levels does not apply to Pong-v5"),
+        ({"buffer_size": 10**9, "total_timesteps": 10**9}, "lower --buffer-size"),
+    ],
+)
+def test_bad_arguments_name_their_flag(settings, message, tmp_path):
+    with pytest.raises(SystemExit, match=message):
+        rainbow_cssc.train(rainbow_cssc.Args(**settings, run_dir=tmp_path))
+    assert not (tmp_path / "config.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "names", "settings", "message"),
+    [
+        (distill_amn, ["nowhere"], {}, "is not a run folder"),
+        (distill_amn, ["pong", "bigfish"], {}, "experts differ in observations"),
+        (distill_amn, ["pong", "pong"], {}, "second expert for Pong-v5"),
+        (distill_amn, ["pendulum"], {}, "trained by c51_pendulum_madelon.py"),
+        (distill_pendulum_madelon, ["pendulum"], {"levels": (1, 3)}, "no expert for level 3"),
+    ],
+)
+def test_missing_or_mismatched_experts_stop_before_training(
+    script, names, settings, message, experts, tmp_path
+):
+    folders = tuple(experts["pong"].parent / name for name in names)
+    with pytest.raises(SystemExit, match=message):
+        script.train(script.Args(folders, run_dir=tmp_path / "student", **settings))
+    assert not (tmp_path / "student").exists()
+
+
+def test_an_unfinished_or_damaged_expert_is_named(experts, tmp_path):
+    expert = shutil.copytree(experts["pong"], tmp_path / "expert")
+    os.truncate(expert / "model.safetensors", 5_000)
+    with pytest.raises(SystemExit, match=r"cannot read .*model\.safetensors"):
+        distill_amn.train(distill_amn.Args((expert,)))
+    (expert / "result.json").unlink()
+    with pytest.raises(SystemExit, match="is not finished"):
+        distill_amn.train(distill_amn.Args((expert,)))
+
+
+def test_saved_states_are_distinct(tmp_path):
+    args = rainbow_expert.Args(
+        "maze", total_timesteps=300, learning_starts=299, final_episodes=0, run_dir=tmp_path
+    )
+    states = np.load(rainbow_expert.train(args) / "states.npz")["observations"]
+    assert (
+        len({state.tobytes() for state in states})
+        == len(states)
+        == result(tmp_path)["scores"]["distinct_states"]
+        < 100
+    )

@@ -1,0 +1,102 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from sklearn.model_selection import RepeatedStratifiedKFold, cross_val_score
+from sklearn.svm import SVC
+from torch import nn
+
+from algos.c51_pendulum_madelon import evaluate_pendulum, level_matrix
+from analysis.agents import load_pendulum_agents
+from analysis.embeddings import embed
+from analysis.importance import gradient_importance
+from analysis.robustness import pendulum_returns
+from analysis.separability import separability
+from analysis.states import draw_distinct, pendulum_states
+from analysis.triplets import ranked_share
+
+
+def test_importance_is_the_mean_size_of_the_summed_gradient():
+    network = nn.Sequential(nn.Linear(3, 2, bias=False), nn.ReLU())
+    network[0].weight.data = torch.tensor([[1.0, -2, 0], [-1, -2, 0]])
+    # Both outputs are active in the first state, and only the first in the second.
+    assert gradient_importance(network, np.array([[0, -1, 5], [9, 0, 5]], np.float32)).tolist() == [
+        0.5,
+        3,
+        0,
+    ]
+
+
+def test_separability_matches_a_plain_linear_svm():
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(150, 6))
+    actions = (features[:, :3] + 0.5 * rng.normal(size=(150, 3))).argmax(1)
+    folds = RepeatedStratifiedKFold(n_splits=5, n_repeats=2, random_state=0)
+    scores = separability(features, actions)
+    assert scores.all_features == pytest.approx(
+        100 * cross_val_score(SVC(kernel="linear"), features, actions, cv=folds).mean()
+    )
+    assert scores.dim3 > 65 and scores.majority == 100 * np.bincount(actions).max() / 150
+
+
+def test_pls_does_not_see_the_test_fold():
+    rng = np.random.default_rng(0)
+    assert separability(rng.normal(size=(100, 500)), np.arange(100) % 2).dim3 < 65
+
+
+def test_collapsed_policies_rare_actions_and_dead_features_are_measured():
+    features, rare = np.random.default_rng(0).normal(size=(40, 4)), np.arange(40) // 39
+    assert separability(features, np.zeros(40, int)) == (100, 100, 100)
+    assert separability(np.ones((40, 4)), rare) == (97.5, 97.5, 97.5)
+    assert separability(features, rare).majority == 97.5
+    assert np.isnan(separability(features[:4], rare[:4]).dim3)
+
+
+@pytest.mark.parametrize("method", ["tsne", "pls", "pca"])
+def test_embeddings_keep_clusters_apart(method):
+    actions = np.arange(60) % 2
+    points = embed(
+        np.random.default_rng(0).normal(size=(60, 5)) + 30 * actions[:, None], actions, method
+    )
+    assert SVC(kernel="linear").fit(points, actions).score(points, actions) == 1
+
+
+def test_the_ranked_share_matches_counting_every_triplet():
+    features, codes = (
+        np.random.default_rng(0).integers(3, size=(9, 2)),
+        np.array([0, 0, 0, 1, 1, 2, -1, -1, 1]),
+    )
+    shares = [
+        np.mean(
+            [
+                (1 + np.sign(features[p] @ (features[q] - features[r]))) / 2
+                for q, r in itertools.product(range(9), repeat=2)
+                if q != p and codes[q] == codes[p] != codes[r] >= 0
+            ]
+        )
+        for p in (0, 1, 2, 3, 4, 8)
+    ]
+    assert ranked_share(features, codes) == pytest.approx(np.mean(shares))
+
+
+def test_states_are_distinct_and_have_their_own_noise():
+    assert sorted(np.array([5, 5, 7, 5, 8])[draw_distinct(np.array([5, 5, 7, 5, 8]), 9)]) == [
+        5,
+        7,
+        8,
+    ]
+    states = pendulum_states(1)
+    assert states.shape == (21 * 51, 30) and states[:, 26:].std(0) == pytest.approx(1, abs=0.1)
+
+
+def test_robustness_is_the_scripts_own_score_on_each_level(experts):
+    agent = load_pendulum_agents(experts["pendulum"])[1]
+    alone = [
+        evaluate_pendulum(agent.network.greedy_policy(), level_matrix(level)[None]).mean()
+        for level in (2, 100)
+    ]
+    assert (agent.seed, agent.levels) == (1, [2])
+    assert (
+        pendulum_returns(agent, [2, 100]) == pytest.approx(alone, rel=0.01) and alone[0] != alone[1]
+    )

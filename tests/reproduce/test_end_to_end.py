@@ -1,0 +1,145 @@
+"""Real games through make and Snakemake; then every target, its jobs run in this process."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from reproduce import _qt, _store
+from reproduce._catalogue import TARGETS, select
+from reproduce._cli import _command, _wanted
+from reproduce._cost import load_speeds
+from reproduce._jobs import Run, in_order, unfinished
+from reproduce._outcome import Outcome
+from reproduce._record import record, recorded_request
+from reproduce._report import write_report
+from reproduce._request import Request
+from tests.support import ROOT, SCRIPTS
+
+SMOKE = Request("smoke")
+
+
+def make(*words):
+    clean = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME")}
+    venv = Path(sys.prefix)
+    return subprocess.run(
+        ["make", f"_VENV={venv}", "-o", venv / ".ready", *words],
+        cwd=ROOT,
+        env=clean,
+        capture_output=True,
+        text=True,
+    )
+
+
+def stamps(results):
+    return {file.relative_to(results): file.stat().st_mtime_ns for file in results.glob("runs/*/*")}
+
+
+def test_table_2_trains_once_and_a_failed_job_spares_the_others(tmp_path):
+    results = tmp_path / "my résults $(x) 'q' {y}"
+    words = ["reproduce-table2", "SCALE=smoke", "GAMES=Pong, star pilot easy"]
+    request = Request.parse("smoke", "pong,starpilot easy")
+    *_, blocked = (
+        job for job in in_order(_wanted(select("table2", ""), request)) if isinstance(job, Run)
+    )
+    blocked.folder(results).mkdir(parents=True)
+    (blocked.folder(results) / "notes.txt").touch()
+    failed = make(*words, f"RESULTS={results}")
+    assert (
+        failed.returncode
+        and f"{blocked.name} failed" in failed.stderr
+        and f"logs/{blocked.name}.log" in failed.stderr
+    )
+    assert "Incomplete: 1 of 2 measurements" in failed.stdout
+
+    (blocked.folder(results) / "notes.txt").unlink()
+    second = make(*words, f"RESULTS={results}")
+    assert second.returncode == 0 and "To do: 1 runs" in second.stderr
+    assert second.stdout.count("tests no claim") == 2 and "**supported**" not in second.stdout
+    table = pd.read_csv(results / request.folder() / "distill" / "table2.csv", index_col="game")
+    assert (
+        table.loc["Pong", "expert, paper"] == 148 and float(table.loc["Pong", "student, ours"]) > 0
+    )
+    assert table.loc["Jumper", "expert, ours"] == "not run"
+
+    moved = shutil.copytree(results, tmp_path / "moved", copy_function=shutil.copy)
+    before, third = stamps(moved), make(*words, f"RESULTS={moved}")
+    assert third.returncode == 0 and "To do" not in third.stderr and stamps(moved) == before
+
+
+def test_a_wrong_scale_is_one_message(tmp_path):
+    answer = make("reproduce-table2", "SCALE=huge; echo hello", f"RESULTS={tmp_path}")
+    assert (
+        answer.returncode
+        and answer.stderr.startswith("error: SCALE must be one of")
+        and not answer.stdout
+    )
+
+
+def test_missing_qt_stops_before_any_job(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "envpool.procgen", None)
+    with pytest.raises(SystemExit, match="libqt5gui5"):
+        _command(("table2",), results=tmp_path)
+    assert not list(tmp_path.iterdir())
+    monkeypatch.setattr(os, "geteuid", lambda: 1_000)
+    with pytest.raises(SystemExit, match="libqt5gui5"):
+        _qt.ensure(install=True)
+
+
+def test_every_target_is_made_from_real_runs(tmp_path):
+    for job in unfinished(_wanted(TARGETS, SMOKE), tmp_path):
+        folders = [run.folder(tmp_path) for run in job.after]
+        if isinstance(job, Run):
+            place = {"experts": tuple(folders)} if folders else {}
+            SCRIPTS[job.algorithm].train(replace(job.args, run_dir=job.folder(tmp_path), **place))
+        else:
+            _store.measure(job.function, folders, job.options, job.mark(tmp_path), cuda=False)
+    shutil.rmtree(tmp_path / "runs")  # Drawing needs the measurements alone.
+    for target in TARGETS:
+        outcome = Outcome(target, SMOKE, tmp_path)
+        endings = {file.suffix for file in outcome.write(tmp_path) if file.stat().st_size}
+        assert endings >= ({".md", ".png", ".pdf"} if target.figure else {".md", ".csv", ".tex"}), (
+            target.heading
+        )
+        assert outcome.found == outcome.needs and {v.word for v in outcome.verdicts} <= {
+            "not tested"
+        }
+        # Short runs excuse the claims, but each must still find its numbers in what was measured.
+        parts = [part for claim in target.claims for part in claim.test(outcome.data)]
+        assert not target.claims or any(part.interval() for part in parts), target.heading
+
+    # With every other measurement lost, all still draws, and says so.
+    for mark in sorted(tmp_path.glob("measurements/*.json"))[::2]:
+        mark.unlink()
+    page = write_report(SMOKE, tmp_path, load_speeds(tmp_path, cuda=False)).read_text()
+    assert "Incomplete: " in page and "<h4>Yours</h4>" in page
+
+
+def test_the_report_shows_recorded_results_apart_and_needs_no_other_file(tmp_path):
+    page = write_report(Request(), tmp_path, load_speeds(tmp_path, cuda=False)).read_text()
+    assert (
+        page.count("<h3 id=") == len(TARGETS)
+        and "<h4>Recorded</h4>" in page
+        and "<h4>Yours</h4>" not in page
+    )
+    assert page.count('src="') == page.count('src="data:') > 0 and 'href="http' not in page
+    assert "Incomplete" not in page
+
+
+def test_recording_copies_exactly_a_targets_measurements(tmp_path):
+    (target,) = select("table1", "distill")
+    request = recorded_request(target)
+    (tmp_path / "index.json").write_text("{}")
+    with pytest.raises(SystemExit, match="nothing complete to record"):
+        record([target], request, tmp_path, tmp_path)
+    record([target], request, _store.RECORDED, tmp_path)
+    assert recorded_request(target, tmp_path) == request
+    assert (
+        Outcome(target, request, tmp_path).markdown()
+        == Outcome(target, request, _store.RECORDED).markdown()
+    )

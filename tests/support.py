@@ -1,0 +1,147 @@
+"""Stand-ins and small settings that several tests share."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from algos import (
+    c51_pendulum_madelon,
+    distill_amn,
+    distill_pendulum_madelon,
+    ppo_cssc,
+    rainbow_cssc,
+    rainbow_expert,
+)
+
+ROOT = Path(__file__).parents[1]
+SCRIPTS = {
+    script.Args._algorithm: script
+    for script in (
+        c51_pendulum_madelon,
+        distill_pendulum_madelon,
+        rainbow_expert,
+        distill_amn,
+        rainbow_cssc,
+        ppo_cssc,
+    )
+}
+
+
+def result(run):
+    return json.loads((run / "result.json").read_text())
+
+
+def tiny_settings(name, experts):
+    """A few updates on a real game."""
+    evaluation = {
+        "encoder": "small",
+        "num_envs": 2,
+        "eval_episodes": 1,
+        "final_episodes": 1,
+        "eval_frequency": 32,
+    }
+    return {
+        "c51_pendulum_madelon": {
+            "levels": (1, 2, 3),
+            "stack_size": 2,
+            "total_timesteps": 800,
+            "cssc_coef": 0.01,
+            "eval_frequency": 400,
+        },
+        "distill_pendulum_madelon": {
+            "experts": (experts["pendulum"],),
+            "total_timesteps": 600,
+            "learning_starts": 100,
+        },
+        "rainbow_expert": {
+            "env_id": "pong",
+            "total_timesteps": 64,
+            "learning_starts": 32,
+            "max_episode_steps": 10,
+            "final_episodes": 1,
+        },
+        "distill_amn": {
+            "experts": (experts["breakout"], experts["pong"]),
+            "total_timesteps": 32,
+            "learning_starts": 16,
+            "final_episodes": 1,
+        },
+        "rainbow_cssc": {
+            "env_id": "bigfish",
+            "total_timesteps": 64,
+            "learning_starts": 16,
+            "batch_size": 16,
+            **evaluation,
+        },
+        "ppo_cssc": {
+            "env_id": "bigfish",
+            "total_timesteps": 64,
+            "num_steps": 16,
+            "num_minibatches": 2,
+            "norm_reward": True,
+            **evaluation,
+        },
+    }[name]
+
+
+class FakePool:
+    """EnvPool's protocol: the step after an episode's end ignores its action and only resets."""
+
+    actions = 3
+
+    def __init__(self, env_id, seeds, options):
+        self.rng, self.level = np.random.default_rng(seeds), options.get("start_level", 0)
+        self.t, self.over = np.zeros(len(seeds), int), np.zeros(len(seeds), bool)
+        self.action_space = SimpleNamespace(n=self.actions)
+
+    def reset(self):
+        return np.stack([self.frame(i) for i in range(len(self.t))]), {}
+
+    def step(self, actions, ids):
+        rows = []
+        for action, i in zip(actions, ids, strict=True):
+            outcome = (0.0, False, False) if self.over[i] else self.play(i, action)
+            self.t[i] = 0 if self.over[i] else self.t[i] + 1
+            self.over[i] = outcome[1] or outcome[2]
+            rows.append((self.frame(i), *outcome))
+        return *map(np.array, zip(*rows, strict=True)), {}
+
+
+def scripted(*episodes):
+    """Environment i plays `episodes[i]`, a list of (reward, terminated, truncated), over and over.
+
+    A frame is filled with the number of steps taken in its episode.
+    """
+
+    class Scripted(FakePool):
+        def frame(self, i):
+            return np.full((3, 8, 8), self.t[i], np.uint8)
+
+        def play(self, i, action):
+            return episodes[i % len(episodes)][self.t[i]]
+
+    return Scripted
+
+
+class TwoDoors(FakePool):
+    """A lit stripe names the right action, twice. Only two right answers pay: 1, at the end.
+
+    Chance scores 1/9. Each level tints the frame and assigns the actions differently.
+    """
+
+    def __init__(self, env_id, seeds, options):
+        super().__init__(env_id, seeds, options)
+        self.cue = np.zeros(len(seeds), int)
+
+    def frame(self, i):
+        self.cue[i] = cue = self.rng.integers(3)
+        frame = np.zeros((3, 16, 16), np.uint8)
+        frame[0, 5 * cue : 5 * cue + 5] = 255
+        frame[1], frame[2] = 100 * self.t[i], 255 * (self.level % 2)
+        return frame
+
+    def play(self, i, action):
+        right, last = action == (self.cue[i] + self.level) % 3, self.t[i] == 1
+        return float(right and last), bool(last or not right), False
