@@ -49,7 +49,8 @@ from tqdm import tqdm
 # An argument whose default depends on the suite is None only until the game is known.
 _AUTO: Any = None
 if TYPE_CHECKING:
-    _Int, _Float = int, float
+    _Int = int
+    _Float = float
 else:
     _Int, _Float = int | None, float | None
 

@@ -13,7 +13,7 @@ from algos.ppo_cssc import PPONetwork
 from algos.rainbow_cssc import RainbowNetwork
 from algos.rainbow_expert import ExpertNetwork, _Games, _place
 
-_NETWORKS = {
+_NETWORKS: dict[str, type[ExpertNetwork | RainbowNetwork | PPONetwork]] = {
     "rainbow_expert": ExpertNetwork,
     "distill_amn": ExpertNetwork,
     "rainbow_cssc": RainbowNetwork,

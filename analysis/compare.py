@@ -18,7 +18,7 @@ from analysis.intervals import difference_interval
 
 def _read_arm(runs: Sequence[Path], arm: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Curves and final scores, with `unit` telling independent agents apart."""
-    curves, finals, seen = [], [], {}
+    curves, finals, seen = [], [], dict[str, Path]()
     for run in runs:
         episodes, config = read_episodes(run), _read_config(run)
         # Two copies of one run are one unit, and would narrow the interval for nothing.

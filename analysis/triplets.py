@@ -25,7 +25,7 @@ def ranked_share(features: np.ndarray, behaviours: np.ndarray) -> float:
         negatives = np.sort(similarity[~same])
         same[anchor] = False
         if same.any() and len(negatives):
-            beaten = [negatives.searchsorted(similarity[same], side) for side in ("left", "right")]  # type: ignore[call-overload]
+            beaten = [negatives.searchsorted(similarity[same], side) for side in ("left", "right")]
             shares.append(np.mean(beaten) / len(negatives))
     return float(np.mean(shares)) if shares else np.nan
 

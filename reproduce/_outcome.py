@@ -1,7 +1,6 @@
 """A target as far as its measurements exist: tables, figure, verdicts, and how they were made."""
 
 import hashlib
-import inspect
 import textwrap
 from collections import defaultdict
 from functools import cache, partial
@@ -11,6 +10,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+import algos
 from algos.rainbow_cssc import _write_atomically
 from reproduce import _store
 from reproduce._claims import judge
@@ -21,8 +21,9 @@ from reproduce._target import Need, Target
 
 
 @cache
-def _script_digest(args_class: type) -> str:
-    return hashlib.sha256(Path(inspect.getfile(args_class)).read_bytes()).hexdigest()
+def _script_digest(algorithm: str) -> str:
+    script = Path(algos.__file__).with_name(f"{algorithm}.py")
+    return hashlib.sha256(script.read_bytes()).hexdigest()
 
 
 def _seeds(needs: list[Need]) -> set[int]:
@@ -129,11 +130,10 @@ class Outcome:
             f"Hardware: {', '.join(sorted(machines))}. Processor time, summed over jobs: "
             f"{duration(training)} of training and {duration(measuring)} of measuring."
         )
-        declared = {run.name: run for need in self.found for run in need.measurement.after}
         edited = {
             run["algorithm"]
-            for name, run in runs.items()
-            if run["script_sha256"] != _script_digest(type(declared[name].args))
+            for run in runs.values()
+            if run["script_sha256"] != _script_digest(run["algorithm"])
         }
         return notes + [f"{name}.py has changed since these runs." for name in sorted(edited)]
 

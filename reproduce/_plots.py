@@ -1,6 +1,7 @@
 """Kinds of panel that several figures share."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,14 +38,14 @@ def histograms(axes: Axes, groups: Mapping[str, pd.Series], bins: np.ndarray | N
     for index, (label, values) in enumerate(groups.items()):
         if len(values):
             colour, weights = _style.COLOURS[index], np.full(len(values), 100 / len(values))
-            style = (
+            style: dict[str, Any] = (
                 {"fill": False, "hatch": "////", "edgecolor": colour}
                 if index
                 else {"color": colour, "alpha": 0.55}
             )
             axes.hist(
                 values, bins.tolist(), weights=weights, histtype="stepfilled", label=label, **style
-            )  # type: ignore[arg-type]
+            )
             axes.axvline(
                 values.mean(),
                 color=colour if len(groups) > 1 else "black",

@@ -79,8 +79,8 @@ class Request:
 
     def games(self, paper: Sequence[str], subset: Sequence[str]) -> list[str]:
         """Those of the paper's games that were asked for, or else that the scale covers."""
-        wanted = self.only_games or self.pick(subset, subset, subset, paper)
-        return [game for game in paper if game in wanted]
+        covered = self.pick(subset, subset, subset, paper)
+        return [game for game in paper if game in (self.only_games or covered)]
 
     def variables(self) -> dict[str, str]:
         """The make variables that state this request."""

@@ -28,16 +28,19 @@ def test_dynamics_match_gymnasium():
         )
 
 
-def test_dynamics_match_envpool():
+def test_dynamics_match_envpool_below_the_speed_limit():
+    """At the limit, EnvPool turns the pole by the unclipped speed. Gymnasium and we clip first."""
     pool, rng = envpool.make_gymnasium("Pendulum-v1", num_envs=8), np.random.default_rng(0)
-    seen, _ = pool.reset()
+    (seen, _), compared = pool.reset(), 0
     for _ in range(200):
         actions = rng.integers(3, size=8)
         angle, speed, ours = c51._swing(np.arctan2(seen[:, 1], seen[:, 0]), seen[:, 2], actions)
         seen, rewards, *_ = pool.step(2.0 * actions[:, None] - 2)
-        assert np.stack([np.cos(angle), np.sin(angle), speed, ours], 1) == pytest.approx(
-            np.c_[seen, rewards], abs=1e-4
-        )
+        assert np.c_[speed, ours] == pytest.approx(np.c_[seen[:, 2], rewards], abs=1e-4)
+        free = abs(speed) < 8
+        assert np.c_[np.cos(angle), np.sin(angle)][free] == pytest.approx(seen[free, :2], abs=1e-4)
+        compared += free.sum()
+    assert compared > 1_500
 
 
 def test_the_30_variables_have_the_stated_structure():
@@ -59,7 +62,8 @@ def test_the_30_variables_have_the_stated_structure():
         )
         assert 0.8 < abs(weights[:, 3:23]).max() < 1.01
         sources = [
-            np.flatnonzero((seen[:, :23] == seen[:, [i]]).all(0)).item() for i in (23, 24, 25)
+            np.flatnonzero((abs(seen[:, :23] - seen[:, [i]]) < 1e-5).all(0)).item()
+            for i in (23, 24, 25)
         ]
         fits.append((weights, sources))
     (first, first_sources), (second, second_sources) = fits

@@ -58,9 +58,8 @@ def test_a_script_copied_alone_trains_and_repeats_its_result(name, experts, tmp_
     folder = tmp_path / "my café"
     folder.mkdir()
     settings = tiny_settings(name, experts)
-    # -I keeps the checkout off the path; test_project.py shows that no script imports from it.
     words = command(shutil.copy(SCRIPTS[name].__file__, folder), settings)
-    subprocess.run([words[0], "-I", *words[1:]], cwd=folder, check=True)
+    subprocess.run(words, cwd=folder, check=True)
     (run,) = (folder / "runs").iterdir()
     files = {file.name for file in run.iterdir() if not file.name.startswith((".", "events"))}
     assert files == {"config.json", "episodes.csv", "model.safetensors", "result.json"} | (

@@ -62,9 +62,8 @@ def scored(folder, expert, seed, score):
     (folder / "config.json").write_text(json.dumps(config | {"settings": {"seed": seed}}))
     shutil.copy(expert / "result.json", folder)
     (folder / "episodes.csv").write_text(
-        ""
-        ""
-        f"step,agent,task,split,return,length\n5,{seed},g,train,0,5\n9,{seed},g,final_test,{score},4\n"
+        "step,agent,task,split,return,length\n"
+        f"5,{seed},g,train,0,5\n9,{seed},g,final_test,{score},4\n"
     )
     return folder
 
