@@ -29,14 +29,14 @@ def panels(
 
 def legend(figure: Figure, axes: Iterable[Axes], columns: int = 4) -> None:
     """One legend above the figure, with each label once."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for each in axes:
         handles, labels = each.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     if entries:
         figure.legend(
-            entries.values(),
-            entries,
+            list(entries.values()),
+            list(entries),
             loc="outside upper center",
             ncols=columns,
             frameon=False,

@@ -174,7 +174,8 @@ def _tables(request: Request, data: pd.DataFrame) -> list[Table]:
 
 def _figure(data: pd.DataFrame) -> Figure:
     figure = Figure((7.5, 8.5), layout="constrained")
-    top, bottom = map(figure.add_subfigure, figure.add_gridspec(2, height_ratios=[1, 1.7]))
+    grid = figure.add_gridspec(2, height_ratios=[1, 1.7])
+    top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     axes = top.add_subplot(xlabel="agent steps", ylabel="training return on level 1")
     for index, name in enumerate(_LEARNERS):
         _plots.curve(
