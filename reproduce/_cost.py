@@ -36,7 +36,7 @@ _EPISODE_STEPS = 300  # Assumed for evaluation; it differs between games and age
 
 def _agents(run: Run) -> int:
     if run.after:
-        return int(run.after[0].args.repetitions)
+        return sum({expert.args.seed: expert.args.repetitions for expert in run.after}.values())
     return int(run.args.repetitions * (1 if run.args.joint else len(run.args.levels)))
 
 

@@ -1,4 +1,4 @@
-"""Section 3.2: the pendulum's experts and students, in blocks of 5 repetitions."""
+"""Section 3.2: the pendulum's experts and students, in fixed blocks of repetitions."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,12 +12,12 @@ from reproduce._target import Need
 
 # Returns run from about -1,250 (no control) to about -170. Two within this much count as the same.
 SAME_RETURN = 100
-_BLOCK, _LEVELS_A_RUN = 5, 6
+_BLOCK, _STUDENT_BLOCK, _LEVELS_A_RUN = 5, 15, 6
 
 
 def blocks(request: Request, paper_seeds: int = 20) -> list[range]:
     """The seeds wanted of each block."""
-    seeds = request.seeds(2, 5, 10, paper_seeds)
+    seeds = request.seeds(2, 5, 20, paper_seeds)
     return [seeds[start : start + _BLOCK] for start in range(0, len(seeds), _BLOCK)]
 
 
@@ -56,10 +56,17 @@ def experts(request: Request, seed: int, levels: int) -> tuple[Run, ...]:
 
 
 def student(request: Request, seed: int, levels: int, **settings: Any) -> Run:
+    """The run that holds this seed's student.
+
+    A student's updates come one after another, so a wider stack is cheaper for each. Seeds 1 to 5
+    share a run, which keeps the default scale short, and after them every 15 do.
+    """
+    first = 1 if seed <= _BLOCK else seed - (seed - _BLOCK - 1) % _STUDENT_BLOCK
+    starts = [1] if first == 1 else range(first, first + _STUDENT_BLOCK, _BLOCK)
     args = distill_pendulum_madelon.Args(
         EXPERTS, tuple(range(1, levels + 1)), **_shared(request, 25_000), **settings
     )
-    return Run(args, experts(request, seed, levels))
+    return Run(args, tuple(run for start in starts for run in experts(request, start, levels)))
 
 
 def needs(
