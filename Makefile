@@ -48,7 +48,7 @@ help:
 setup: $(_READY)
 
 $(_READY): requirements.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("error: needs Python 3.11 or 3.12; name one with PYTHON=")'
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("error: needs Python 3.11 or later; name one with PYTHON=")'
 	@echo "setting up $(_VENV), which takes a few minutes"
 	@$(PYTHON) -m venv $(_VENV)
 	@$(_BIN)/python -m pip install --quiet --requirement requirements.txt

@@ -45,6 +45,8 @@ def _main(runs: tuple[Path, ...], /) -> None:
     """Print the final raw and normalised scores of finished Procgen runs."""
     for run in runs:
         for (task, split), score in _final_returns(read_episodes(run)).items():
+            if task.isdecimal():
+                _stop(f"{run} is a pendulum run; only Procgen has a range")
             normalised = normalised_score(score, task.partition(":")[0])
             print(f"{run} {task} {split}: {score:.2f}, normalised {normalised:.4f}")
 

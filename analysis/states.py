@@ -86,6 +86,9 @@ def _main(
     run: Path, output: Path, /, count: int = 4_900, task: str | None = None, cuda: bool = True
 ) -> None:
     """Let a finished pixel run play, and save distinct states with its actions as an NPZ file."""
+    if count < 1:
+        _stop(f"--count must be above 0, not {count}")
+    output.parent.mkdir(parents=True, exist_ok=True)
     states = play_states(load_pixel_agent(run, task, cuda), count)
     np.savez_compressed(output, observations=states.observations, actions=states.actions)
     print(f"{len(states.actions)} distinct states")

@@ -20,7 +20,9 @@ TARGETS = sorted([*_distill.TARGETS, *_cssc.TARGETS, *_checks.TARGETS], key=_pos
 
 def select(name: str, paper: str) -> list[Target]:
     """'all', 'controls', or a name such as 'table2' or 'Fig. 5', in every paper that has it."""
-    wanted = re.sub(r"^fig(?=\d)", "figure", re.sub(r"[\W_]", "", name.lower()))
+    wanted = re.sub(
+        r"^fig(?=\d)", "figure", re.sub(r"(?<![\d\W])[\W_]+|^\W+|\W+$", "", name.lower())
+    )
     papers = [choose("PAPER", paper, list(PAPERS))] if paper.strip() else list(PAPERS)
     candidates = [target for target in TARGETS if target.paper in papers]
     if wanted == "all":  # The checks are ours, not the papers', and are run by name.
@@ -41,12 +43,7 @@ def require_games(targets: list[Target], request: Request) -> None:
     if not request.only_games:
         return
     needs = [need for target in targets for need in target.needs(Request("paper"))]
-    covered = {
-        run.env_id
-        for need in needs
-        for each in need.measurement.after
-        for run in each.after or [each]
-    }
+    covered = {need.measurement.after[0].env_id for need in needs}
     met = {game_name(game) for game in request.only_games if game in covered}
     if strays := [game for game in request.only_games if game_name(game) not in met]:
         offered = ", ".join(sorted(filter(None, covered))) or "no pixel game"

@@ -1,10 +1,12 @@
 """Claims as data, and the rule that turns measurements into a verdict."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import pandas as pd
+from scipy import stats
 
 from analysis.intervals import Interval, difference_interval, mean_interval
 
@@ -12,6 +14,9 @@ from analysis.intervals import Interval, difference_interval, mean_interval
 @dataclass(frozen=True)
 class Comparison:
     """`higher` exceeds `lower`; or, with a margin, they differ by less than it.
+
+    With `one_sided`, only falling short by the margin counts. With `wins`, `higher` holds a 1 or a
+    0 for each unit, and their share is compared with `lower`.
 
     Each holds one value for each independent unit, and the index is named after the unit.
     """
@@ -21,8 +26,16 @@ class Comparison:
     lower: pd.Series | float
     paired: bool = True
     margin: float | None = None
+    one_sided: bool = False
+    wins: bool = False
 
     def interval(self, confidence: float = 0.95) -> Interval | None:
+        if self.wins and len(self.higher):
+            test = stats.binomtest(int(self.higher.sum()), len(self.higher))
+            share, low, high = (
+                x - self.lower for x in (test.statistic, *test.proportion_ci(confidence))
+            )
+            return Interval(share, low, high, len(self.higher))
         if self.paired or not isinstance(self.lower, pd.Series):
             differences = (self.higher - self.lower).dropna()
             return mean_interval(differences, confidence) if len(differences) else None
@@ -34,7 +47,10 @@ class Comparison:
             return "not tested"
         if interval.n < 3:
             return "inconclusive"
-        low, high = (0, float("inf")) if self.margin is None else (-self.margin, self.margin)
+        low, high = (
+            -(self.margin or 0),
+            math.inf if self.margin is None or self.one_sided else self.margin,
+        )
         if low < interval.low and interval.high < high:
             return "supported"
         return "contradicted" if interval.high < low or interval.low > high else "inconclusive"
@@ -43,7 +59,11 @@ class Comparison:
         if (interval := self.interval()) is None:
             return f"{self.label}: not run"
         bounds = f" [{interval.low:+.4g}, {interval.high:+.4g}]" if interval.n > 1 else ""
-        margin = "" if self.margin is None else f", margin ±{self.margin:g}"
+        margin = (
+            ""
+            if self.margin is None
+            else f", margin {'-' if self.one_sided else '±'}{self.margin:g}"
+        )
         units = f"{interval.n} {self.higher.index.name}{'s' * (interval.n > 1)}"
         return f"{self.label}: {interval.mean:+.4g}{bounds}{margin}; {units}"
 

@@ -24,10 +24,22 @@ from reproduce._request import Request
 from reproduce._target import Target
 
 
-def _wanted(targets: list[Target], request: Request) -> list[Job]:
+def _wanted(targets: list[Target], request: Request) -> list[Measurement]:
     """Seed by seed and then as declared, so that whole comparisons finish first."""
     needs = [need for target in targets for need in target.needs(request)]
     return [need.measurement for need in sorted(needs, key=lambda need: need.seeds[0])]
+
+
+def _reads_log(job: Job) -> bool:
+    return isinstance(job, Measurement) and job.function.__module__ == logs.__name__
+
+
+def _read_logs(wanted: list[Measurement], results: Path) -> None:
+    """Make these measurements here: it takes less time than starting a process for each."""
+    for job in filter(_reads_log, wanted):
+        if not job.mark(results).exists() and all(run.mark(results).exists() for run in job.after):
+            folders = [run.folder(results) for run in job.after]
+            _store.measure(job.function, folders, job.options, job.mark(results), cuda=False)
 
 
 def _list(request: Request, speeds: Speeds) -> str:
@@ -52,13 +64,7 @@ def _reproduce(
     targets: list[Target], request: Request, results: Path, machine: Machine, install_qt: bool
 ) -> None:
     speeds, wanted = load_speeds(results, machine.cuda), _wanted(targets, request)
-    # Reading a run's log takes less time than starting a process for it.
-    quick = [
-        job
-        for job in wanted
-        if isinstance(job, Measurement) and job.function.__module__ == logs.__name__
-    ]
-    jobs = [job for job in unfinished(wanted, results) if job not in quick]
+    jobs = [job for job in unfinished(wanted, results) if not _reads_log(job)]
     if jobs:
         cost = f"{summary(jobs, speeds)} Times come from {speeds.source}. Logs: {results / 'logs'}"
         print(
@@ -66,10 +72,7 @@ def _reproduce(
             file=sys.stderr,
         )
     failures = execute(jobs, results, machine, speeds, install_qt)
-    for job in quick:
-        if not job.mark(results).exists() and all(run.mark(results).exists() for run in job.after):
-            folders = [run.folder(results) for run in job.after]
-            _store.measure(job.function, folders, job.options, job.mark(results), cuda=False)
+    _read_logs(wanted, results)
     for target in targets:
         outcome = Outcome(target, request, results)
         files = outcome.write(results)
@@ -122,6 +125,7 @@ def _command(
     elif verb == "list":
         print(_list(request, load_speeds(results, machine.cuda)))
     elif verb == "report":
+        _read_logs(_wanted(TARGETS, request), results)
         print(write_report(request, results, load_speeds(results, machine.cuda)))
     else:
         name = "".join(words[1:]) or "all" if verb in ("plan", "record") else "".join(words)

@@ -26,14 +26,34 @@ def _script_digest(algorithm: str) -> str:
     return hashlib.sha256(script.read_bytes()).hexdigest()
 
 
-def _seeds(needs: list[Need]) -> set[int]:
-    return {seed for need in needs for seed in need.seeds}
+def _suite(run: Run) -> str:
+    if not run.env_id:
+        return "pendulum"
+    return next((mode.lower() for mode in ("Easy", "Hard") if mode in run.env_id), "Atari")
+
+
+def _role(run: Run) -> str:
+    if run.after or getattr(run.args, "joint", False):
+        return f"{'student' if run.after else 'joint agent'}, on each task"
+    return "agent" if "cssc" in run.algorithm else "expert"
+
+
+def _seed_counts(needs: list[Need]) -> dict[str, int]:
+    seeds = defaultdict[str, set[int]](set)
+    for need in needs:
+        seeds[_suite(need.measurement.after[0])].update(need.seeds)
+    return {suite: len(own) for suite, own in seeds.items()}
+
+
+def _coverage(needs: list[Need]) -> set[tuple[object, ...]]:
+    return {tuple(need.labels.get(key) for key in ("suite", "game", "size")) for need in needs}
 
 
 class Outcome:
     def __init__(self, target: Target, request: Request, results: Path) -> None:
         self.target, self.request = target, request
         self.needs = list(target.needs(request))
+        self.paper_needs = list(target.needs(Request("paper")))
         self.found = [need for need in self.needs if need.measurement.mark(results).exists()]
         self._about: dict[str, dict[str, Any]] = {}
         frames = []
@@ -63,6 +83,13 @@ class Outcome:
             return "some of its runs are missing" if self.found else "not run"
         return self._too_short() if self.found else "not run"
 
+    def qualify(self, word: str) -> str:
+        """What to add to a verdict that rests on less than the paper's claim does."""
+        if word == "not tested" or _coverage(self.needs) >= _coverage(self.paper_needs):
+            return ""
+        what = "games" if self.needs[0].measurement.after[0].env_id else "numbers of levels"
+        return f" (on some of the paper's {what})"
+
     def scope(self) -> str:
         """The scale, games, seeds and steps."""
         runs = [
@@ -70,28 +97,22 @@ class Outcome:
         ]
         games, steps = defaultdict(set), defaultdict(set)
         for run in runs:
-            mode = next((f" ({m.lower()})" for m in ("Easy", "Hard") if m in str(run.env_id)), "")
-            games[mode].add(game_name(run.env_id or "pendulum"))
-            role = (
-                "student, on each task"
-                if run.after
-                else "expert"
-                if "cssc" not in run.algorithm
-                else "agent"
+            games[_suite(run)].add(game_name(run.env_id or ""))
+            steps[_role(run)].add(run.args.total_timesteps)
+        full, suites = _seed_counts(self.paper_needs), []
+        for suite, count in _seed_counts(self.needs).items():
+            names = ", ".join(sorted(games[suite]))
+            seeds = (
+                f"{count} of {full[suite]} seeds"
+                if count < full[suite]
+                else f"{count} seed{'s' * (count > 1)}"
             )
-            steps["joint agent, on each level" if getattr(run.args, "joint", False) else role].add(
-                run.args.total_timesteps
-            )
-        seeds, full = (
-            len(_seeds(self.needs)),
-            len(_seeds(list(self.target.needs(Request("paper"))))),
-        )
+            suites.append(f"{names} ({suite}), {seeds}" if names else f"{suite}, {seeds}")
         levels = {run.args.level for run in runs if getattr(run.args, "level", None)}
         parts = [
             f"Scale: {self.request.scale}",
-            "Games: " + "; ".join(", ".join(sorted(names)) + mode for mode, names in games.items()),
+            "Games: " + "; ".join(suites),
             f"Procgen levels a game: {len(levels)}" * bool(levels),
-            f"Seeds: {seeds}" + f" of {full}" * (seeds < full),
             "Agent steps: "
             + "; ".join(
                 f"{' or '.join(f'{n:,}' for n in sorted(counts))} per {role}"
@@ -152,7 +173,9 @@ class Outcome:
         parts += [textwrap.fill(note, 100) for note in self.notes]
         for claim, word, reasons in self.verdicts:
             head = textwrap.fill(
-                f"- **{word}**: {claim.wording} ({claim.source})", 100, subsequent_indent="  "
+                f"- **{word}**{self.qualify(word)}: {claim.wording} ({claim.source})",
+                100,
+                subsequent_indent="  ",
             )
             parts.append("\n".join([head, *(f"  - {reason}" for reason in reasons)]))
         return "\n\n".join([*parts, f"`{self.target.command(self.request)}`"]) + "\n"
@@ -161,7 +184,9 @@ class Outcome:
         stem = results / self.request.folder() / self.target.paper / self.target.name
         texts = {".md": self.markdown()}
         for number, table in enumerate(self.tables, 1):
-            texts[f"-{number}.csv".replace("-1.", ".")] = table.frame().to_csv(index=False)
+            texts[f"-{number}.csv".replace("-1.", ".")] = (
+                table.frame().assign(notes=" ".join(self.notes)).to_csv(index=False)
+            )
             texts[".tex"] = texts.get(".tex", "") + table.latex(" ".join(self.notes))
         writers: dict[str, Any] = {
             end: partial(Path.write_text, data=text, encoding="utf-8")

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tabulate import tabulate
@@ -44,7 +44,7 @@ def _levels_and_seeds(jobs: list[Job]) -> tuple[str, str]:
     return spans(levels), spans(seeds)
 
 
-def describe_plan(wanted: list[Job], results: Path, speeds: Speeds) -> str:
+def describe_plan(wanted: Sequence[Job], results: Path, speeds: Speeds) -> str:
     to_do = unfinished(wanted, results)
     waiting, groups, rows = {job.name for job in to_do}, defaultdict(list), []
     for job in in_order(wanted):

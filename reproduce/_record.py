@@ -26,7 +26,9 @@ def record(targets: list[Target], request: Request, results: Path, folder: Path 
     index = read_json(folder / "index.json")
     for target in targets:
         marks = [need.measurement.mark(results) for need in target.needs(request)]
-        if not marks or not all(mark.exists() for mark in marks):
+        if not marks:
+            continue
+        if not all(mark.exists() for mark in marks):
             _stop(f"nothing complete to record: first run {target.command(request)}")
         (folder / "measurements").mkdir(exist_ok=True)
         for mark in marks:

@@ -43,7 +43,7 @@ def _image(outcome: Outcome) -> str | None:
 def _section(target: Target, request: Request, results: Path, speeds: Speeds) -> dict[str, Any]:
     own, kept = _own(target, request, results), recorded_request(target)
     recorded = kept and Outcome(target, kept, RECORDED)
-    full = [need.measurement for need in target.needs(Request("paper"))]
+    full = [need.measurement for need in own.paper_needs]
     return {
         "target": target,
         "own": own,

@@ -66,11 +66,10 @@ def _needs(request: Request) -> Iterator[Need]:
             yield Need(Measurement(curves, (run,)), [seed], game=game_name(game))
 
 
-def _around(rows: pd.DataFrame, steps: int) -> pd.DataFrame:
-    """The point of each curve that lies within a hundredth of the run after `steps`."""
-    if rows.empty:
-        return rows
-    return rows[rows["step"].between(steps, steps + rows["step"].max() / 100, inclusive="left")]
+def _leading_to(rows: pd.DataFrame, steps: int) -> pd.DataFrame:
+    """The points of the 250,000 steps up to `steps`, which is one iteration of Dopamine's."""
+    # PPO's runs are rounded up to whole rollouts, which moves their points slightly later.
+    return rows[(steps + 1_000 - rows["step"]).between(0, 250_000)] if len(rows) else rows
 
 
 def _tables(request: Request, data: pd.DataFrame) -> list[Table]:
@@ -79,7 +78,7 @@ def _tables(request: Request, data: pd.DataFrame) -> list[Table]:
             game,
             f"{steps:,}",
             theirs,
-            ours(per("seed", "return", _around(where(data, game=game, split="train"), steps))),
+            ours(per("seed", "return", _leading_to(where(data, game=game, split="train"), steps))),
         ]
         for game, curve in _CURVES.items()
         for steps, theirs in curve.items()

@@ -76,7 +76,8 @@ def _needs(request: Request) -> Iterator[Need]:
             runs = tuple(agents[name] for name in names)
             return Need(Measurement(function, runs, options), [runs[0].args.seed], agent=names[0])
 
-        yield need(pixels.random_returns, "expert 1", episodes=request.pick(2, 256, 256, 256))
+        if seed == 1:
+            yield need(pixels.random_returns, "expert 1", episodes=request.pick(2, 256, 256, 256))
         for name in _LEARNERS:
             yield from (need(f, name) for f in (logs.curves, logs.scores, logs.last_episodes))
         for name in _LEARNERS[:4]:
@@ -211,6 +212,27 @@ def _beats_random(name: str) -> Claim:
     )
 
 
+def _lead(column: str, higher: str, lower: str, data: pd.DataFrame, **labels: str) -> Comparison:
+    values = [per("seed", column, data, agent=name, **labels) for name in (higher, lower)]
+    return Comparison(f"{higher} minus {lower}", values[0], values[1])
+
+
+_CLAIMS = [
+    *map(_beats_random, _LEARNERS),
+    Claim(
+        "CSSC raises the share of triplets ranked correctly on unseen levels",
+        "our check; a verdict needs SEEDS=3",
+        lambda data: [_lead("share", f"{name} + CSSC", name, data) for name in ("Rainbow", "PPO")],
+    ),
+    Claim(
+        "Across the three levels, the student beats each of its experts",
+        "our check; a verdict needs SEEDS=3",
+        lambda data: [
+            _lead("return", "student", name, data, kind="level_returns") for name in _EXPERTS
+        ],
+    ),
+]
+
 TARGETS = [
     Target(
         "checks",
@@ -219,7 +241,7 @@ TARGETS = [
         _needs,
         _tables,
         _figure,
-        [*map(_beats_random, _LEARNERS)],
+        _CLAIMS,
         real_from="quick",
     ),
 ]

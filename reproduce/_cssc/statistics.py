@@ -10,7 +10,7 @@ from analysis.scores import normalised_score
 from reproduce._claims import Comparison
 from reproduce._cssc import published
 from reproduce._cssc.runs import Suite
-from reproduce._frames import matrix
+from reproduce._frames import matrix, where
 from reproduce._tables import Published, Table, ours
 
 
@@ -29,10 +29,15 @@ def normalise(suite: Suite, game: str, score: float) -> float:
     return offset + slope * score
 
 
-def raw(data: pd.DataFrame, suite: Suite, split: str, method: str) -> pd.DataFrame:
-    """Final returns, seeds × games. On Atari they are the last training episodes'."""
+def finals(data: pd.DataFrame, suite: Suite, split: str, method: str) -> pd.DataFrame:
+    """The rows of final returns. On Atari they are the last training episodes'."""
     logged = split if suite.name == "atari" else f"final_{split}"
-    return matrix("return", data, kind="scores", suite=suite.name, split=logged, method=method)
+    return where(data, kind="scores", suite=suite.name, split=logged, method=method)
+
+
+def raw(data: pd.DataFrame, suite: Suite, split: str, method: str) -> pd.DataFrame:
+    """Final returns, seeds × games."""
+    return matrix("return", finals(data, suite, split, method))
 
 
 def normalised(data: pd.DataFrame, suite: Suite, split: str, method: str) -> pd.DataFrame:
@@ -41,9 +46,9 @@ def normalised(data: pd.DataFrame, suite: Suite, split: str, method: str) -> pd.
     )
 
 
-def paper_mean(suite: Suite, split: str, method: str) -> float:
-    """The mean normalised score that the paper's per-game table implies."""
-    games = published.games(suite.paper)
+def paper_mean(suite: Suite, split: str, method: str, games: Sequence[str] = ()) -> float:
+    """The mean normalised score that the paper's per-game table implies, by default over all."""
+    games = games or published.games(suite.paper)
     return sum(normalise(suite, g, suite.paper[g, split, method].mean) for g in games) / len(games)
 
 
@@ -62,26 +67,22 @@ def aggregate_table(data: pd.DataFrame, suites: Sequence[Suite], methods: Sequen
             for method in methods:
                 scores = normalised(data, suite, split, method)
                 comparable = scores.size and list(scores) == list(base)
+                chance = probability_of_improvement(scores, base) if comparable else None
                 quoted = any(key[2] == method for key in suite.paper)
                 rows.append(
                     [
                         f"{suite.name}, {split}",
                         method,
-                        Published(paper_mean(suite, split, method)) if quoted else "",
+                        Published(paper_mean(suite, split, method, list(scores))) if quoted else "",
                         ours(scores.mean(axis=1)),
                         interquartile_mean(scores) if scores.size else None,
-                        ""
-                        if method == "base"
-                        else probability_of_improvement(scores, base)
-                        if comparable
-                        else None,
+                        "" if method == "base" else chance,
                     ]
                 )
     title = (
-        "Normalised scores across games. The first mean is recomputed from the published "
-        "per-game scores. "
-        "The interquartile mean (IQM) and the probability of improvement have stratified bootstrap "
-        "intervals, which need several seeds and are too narrow with few."
+        "Normalised scores across games. The first mean is recomputed from the published scores, "
+        "on the games that we ran. The interquartile mean (IQM) and the probability of improvement "
+        "have stratified bootstrap intervals, which need several seeds and are too narrow with few."
     )
     return Table(
         title, ["set", "method", "mean, published", "mean, ours", "IQM", "P(beats base)"], rows, 3

@@ -8,7 +8,8 @@ import pandas as pd
 from reproduce._claims import Claim, Comparison
 from reproduce._cssc import published
 from reproduce._cssc.runs import ALL, ATARI, BIGRAM, EASY, HARD, PPO, Suite
-from reproduce._cssc.statistics import aggregate_table, compare, normalised, raw
+from reproduce._cssc.statistics import aggregate_table, compare, finals, normalised, raw
+from reproduce._frames import per
 from reproduce._measures.logs import scores
 from reproduce._request import Request
 from reproduce._tables import Published, Table, ours
@@ -27,13 +28,16 @@ def _summary(
     rows = []
     for suite in suites:
         for split in _SPLITS:
-            base = normalised(data, suite, split, "base").mean(axis=1).mean()
+            baseline = normalised(data, suite, split, "base")
+            base = baseline.mean(axis=1).mean()
             for method in methods:
-                mean = ours(normalised(data, suite, split, method).mean(axis=1))
+                own = normalised(data, suite, split, method)
+                mean = ours(own.mean(axis=1))
                 gains: list[str | None] = ["", ""]
                 if method != "base":
-                    # A percentage of a baseline at or below zero means nothing.
-                    gain = mean and (f"{100 * (mean.mean / base - 1):.2f}" if base > 0 else "n/a")
+                    # A gain over a baseline at or below zero, or on other games, means nothing.
+                    meant = base > 0 and list(own) == list(baseline)
+                    gain = mean and (f"{100 * (mean.mean / base - 1):.2f}" if meant else "n/a")
                     gains = [f"{published.IMPROVEMENT[suite.name, split][method]:.2f}", gain]
                 name = "Rainbow" if method == "base" else f"+ {method} CSSC"
                 rows.append(
@@ -55,14 +59,14 @@ def by_game(
     suite: Suite, methods: Sequence[str], request: Request, data: pd.DataFrame
 ) -> list[Table]:
     splits = dict.fromkeys(split for _, split, _ in suite.paper)
-    ran = {
-        (split, method): raw(data, suite, split, method) for split in splits for method in methods
-    }
     rows = []
     for split in splits:
         for game in published.games(suite.paper):
             cells = [
-                (suite.paper.get((game, split, m), ""), ours(ran[split, m].get(game, pd.Series())))
+                (
+                    suite.paper.get((game, split, m), ""),
+                    ours(per("seed", "return", finals(data, suite, split, m), game=game)),
+                )
                 for m in methods
             ]
             rows.append([game, split, *(cell for pair in cells for cell in pair)])
@@ -96,17 +100,17 @@ def _improves(suite: Suite, split: str, method: str, section: str) -> Claim:
 def _named_games(
     suite: Suite, games: Sequence[str], pairs: Sequence[tuple[str, str]], data: pd.DataFrame
 ) -> Iterator[Comparison]:
-    """Bigram on the first split of each pair against the baseline on the second, seed by seed."""
+    """Bigram on the first split of each pair against the baseline on the second."""
     for higher, lower in pairs:
-        cssc, base = raw(data, suite, higher, "bigram"), raw(data, suite, lower, "base")
-        for game in games:
-            if game in cssc and game in base:
-                yield Comparison(
-                    f"{game}, bigram {higher} minus base {lower}",
-                    cssc[game],
-                    base[game],
-                    paired=False,
-                )
+        label = f"bigram {higher} minus base {lower}"
+        cssc, base = (
+            normalised(data, suite, *arm).reindex(columns=games)
+            for arm in ((higher, "bigram"), (lower, "base"))
+        )
+        if min(len(cssc), len(base)) < 3:
+            yield compare(label, cssc, base)
+        else:  # A named game that was not run keeps the claim from being supported.
+            yield from (compare(f"{game}, {label}", cssc[[game]], base[[game]]) for game in games)
 
 
 def narrows_gap(suite: Suite, method: str, data: pd.DataFrame) -> list[Comparison]:
@@ -121,8 +125,8 @@ def _most_games(suite: Suite, split: str, data: pd.DataFrame) -> list[Comparison
     leads = (
         raw(data, suite, split, "bigram").mean() - raw(data, suite, split, "base").mean()
     ).dropna()
-    wins = ((leads > 0) + (leads == 0) / 2).rename_axis("game")
-    return [Comparison("share of games improved, minus a half", wins, 0.5)]
+    wins = (leads[leads != 0] > 0).rename_axis("game")
+    return [Comparison("share of games improved, minus a half", wins, 0.5, wins=True)]
 
 
 def _detail(

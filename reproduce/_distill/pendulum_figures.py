@@ -88,6 +88,7 @@ _CURVE_CLAIMS = [
                 "student minus experts",
                 _final(data, size=_largest(data)),
                 _final(data, size=1),
+                one_sided=True,
                 margin=runs.SAME_RETURN,
             )
         ],

@@ -47,9 +47,8 @@ def _curve_panel(axes: Axes, data: pd.DataFrame, game: str) -> None:
 
 
 def _games(data: pd.DataFrame) -> list[str]:
-    return [
-        game for game in runs.GAMES if game in present("game", _by_task(data, "scores", "eval"))
-    ]
+    named = {game_name(task) for task in present("task", data)} | set(present("game", data))
+    return [game for game in runs.GAMES if game in named]
 
 
 def _draw_all_curves(data: pd.DataFrame) -> Figure:

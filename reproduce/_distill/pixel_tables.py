@@ -149,8 +149,9 @@ TARGETS = [
         _saliency_tables,
         claims=[
             Claim(
-                "Students have far fewer important pixels than experts, in every game",
-                "section 4.2; the paper has 616 against 84 on Carnival, 1497 against 1443 on "
+                "Students have fewer important pixels than experts, in every game",
+                "section 4.2, as 'far fewer'; the paper has 616 against 84 on Carnival, 1497 "
+                "against 1443 on "
                 "CoinRun",
                 partial(_each_game, "pixels", "expert", "student"),
             )

@@ -39,6 +39,21 @@ def test_pure_noise_with_three_runs_an_arm_errs_at_most_about_5_percent(paired, 
     assert least < np.mean(np.array(words) != "inconclusive") < 0.06
 
 
+def test_a_one_sided_margin_allows_a_lead():
+    words = [
+        Comparison("", seeds([lead, lead + 1, lead - 1]), 0, margin=5, one_sided=True).verdict()
+        for lead in (50, -1, -50)
+    ]
+    assert words == ["supported", "supported", "contradicted"]
+
+
+@pytest.mark.parametrize(
+    ("games", "word"), [(0, "not tested"), (5, "inconclusive"), (6, "supported")]
+)
+def test_winning_every_game_counts_only_when_chance_would_rarely_do_it(games, word):
+    assert Comparison("", seeds([1] * games), 0.5, wins=True).verdict() == word
+
+
 def test_every_part_must_hold():
     up, down, unclear = (
         Comparison("", seeds(v), 0) for v in ([5, 5.1, 5.2], [-5, -5.1, -5.2], [1, -1, 0])

@@ -89,6 +89,22 @@ def test_every_target_plans_and_shows_as_not_run(scale, tmp_path):
         ) and outcome.figure() is None
 
 
+def test_the_scope_gives_each_suites_seeds(tmp_path):
+    scope = Outcome(
+        select("table2", "cssc")[0], Request.parse("paper", "heist", "2"), tmp_path
+    ).scope()
+    assert "Heist (easy), 2 seeds; Heist (hard), 2 of 3 seeds" in scope
+
+
+def test_a_verdict_on_some_of_the_games_says_so(tmp_path):
+    core, paper = (
+        Outcome(select("table2", "distill")[0], Request(s), tmp_path) for s in ("core", "paper")
+    )
+    assert "some of the paper's games" in core.qualify("supported") and not paper.qualify(
+        "supported"
+    )
+
+
 def test_tables_share_their_runs():
     assert names("table2", "distill", scale="paper") == names("table3", "distill", scale="paper")
     assert names("table6", "cssc", scale="paper") < names("table2", "cssc", scale="paper")
@@ -158,6 +174,7 @@ def test_requests_as_people_type_them():
         (lambda: Request.parse("quick", games="pong,bigfsh"), "nearest names: BigfishEasy-v0"),
         (lambda: Request.parse("quick", seeds="0"), "SEEDS must be"),
         (lambda: Request.parse("quick", budget="2"), "BUDGET must be"),
+        (lambda: select("figure1-5", ""), "no target"),
         (lambda: select("table8", "distill"), "no target 'table8' in PAPER=distill"),
         (
             lambda: require_games(select("table2", ""), Request.parse("quick", "ninja")),
