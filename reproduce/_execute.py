@@ -160,6 +160,8 @@ def execute(
         "TQDM_MININTERVAL": "5",
         "PYTHONPATH": str(Path(__file__).parents[1]),
     }
+    # By default glibc hands freed activations back, and every update faults them in again.
+    environment |= {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
     (results / "logs").mkdir(exist_ok=True)
     own_log = results / "logs" / "snakemake.log"
     with (

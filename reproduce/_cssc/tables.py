@@ -35,8 +35,8 @@ def _summary(
                 mean = ours(own.mean(axis=1))
                 gains: list[str | None] = ["", ""]
                 if method != "base":
-                    # A gain over a baseline at or below zero, or on other games, means nothing.
-                    meant = base > 0 and list(own) == list(baseline)
+                    # A gain over a baseline near or below zero, or on other games, means nothing.
+                    meant = base > 0.01 and list(own) == list(baseline)
                     gain = mean and (f"{100 * (mean.mean / base - 1):.2f}" if meant else "n/a")
                     gains = [f"{published.IMPROVEMENT[suite.name, split][method]:.2f}", gain]
                 name = "Rainbow" if method == "base" else f"+ {method} CSSC"
