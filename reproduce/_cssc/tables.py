@@ -125,7 +125,7 @@ def _most_games(suite: Suite, split: str, data: pd.DataFrame) -> list[Comparison
     leads = (
         raw(data, suite, split, "bigram").mean() - raw(data, suite, split, "base").mean()
     ).dropna()
-    wins = (leads[leads != 0] > 0).rename_axis("game")
+    wins = (leads > 0).rename_axis("game")
     return [Comparison("share of games improved, minus a half", wins, 0.5, wins=True)]
 
 
