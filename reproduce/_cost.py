@@ -98,7 +98,8 @@ def _pixel_cost(run: Run, seconds: dict[str, float]) -> Cost:
 def _measurement_cost(job: Measurement, seconds: dict[str, float]) -> Cost:
     run, options = job.after[0], job.options
     if not run.env_id:
-        work = _agents(run) * seconds["pendulum analysis"] * (job.kind != "curves")
+        slow = job.kind in ("pendulum_separability", "pendulum_robustness")
+        work = _agents(run) * seconds["pendulum analysis"] * slow
         return Cost(seconds["start"] + work, _IDLE / 2, 1e5)
     states = options.get("states", 0)
     passes = states + len(options.get("levels", ())) * _EPISODE_STEPS

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from analysis import _style
@@ -117,7 +118,11 @@ def _heat_map(rows: dict[str, pd.DataFrame], every: int) -> Figure:
     figure = Figure((8.5, 1.9 + 0.24 * len(rows)), layout="constrained")
     axes = figure.add_subplot(xlabel="variable")
     image = axes.imshow(
-        values, aspect="auto", cmap="cividis", vmin=0, extent=(0.5, 30.5, len(rows) - 0.5, -0.5)
+        values,
+        aspect="auto",
+        cmap="cividis",
+        norm=PowerNorm(0.5, vmin=0),
+        extent=(0.5, 30.5, len(rows) - 0.5, -0.5),
     )
     axes.set_xticks(range(1, 31))
     axes.set_yticks(range(len(rows)), rows)
@@ -131,7 +136,7 @@ def _heat_map(rows: dict[str, pd.DataFrame], every: int) -> Figure:
         [(part.start + part.stop + 1) / 2 for part in _GROUPS.values()], _GROUPS, fontsize=9
     )
     top.tick_params(length=0)
-    figure.colorbar(image, label="share of importance (%)", pad=0.02)
+    figure.colorbar(image, label="share of importance (%; square-root scale)", pad=0.02)
     return figure
 
 
@@ -261,7 +266,10 @@ def _draw_robustness(data: pd.DataFrame) -> Figure:
         panel.axvline(
             own.mean(), color=_style.COLOURS[1], ls="--", label="experts on their own level"
         )
-        panel.set(title=_name(size), ylim=(0, 100))
+        panel.set_title(_name(size))
+    top = max(panel.get_ylim()[1] for panel in axes)
+    for panel in axes:
+        panel.set_ylim(0, top)
     _style.legend(figure, axes)
     return figure
 

@@ -76,7 +76,7 @@ def pendulum(folder, cuda):
     return {
         "pendulum alone": results[1],
         "pendulum stacked": results[240],
-        "pendulum analysis": 3 * analysis,
+        "pendulum analysis": analysis,
     }
 
 
