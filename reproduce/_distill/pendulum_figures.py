@@ -136,7 +136,7 @@ def _heat_map(rows: dict[str, pd.DataFrame], every: int) -> Figure:
         [(part.start + part.stop + 1) / 2 for part in _GROUPS.values()], _GROUPS, fontsize=9
     )
     top.tick_params(length=0)
-    figure.colorbar(image, label="share of importance (%; square-root scale)", pad=0.02)
+    figure.colorbar(image, label="share of importance (%),\nsquare-root scale", pad=0.02)
     return figure
 
 
