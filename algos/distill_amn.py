@@ -17,6 +17,7 @@ task, and learns that expert's atom distributions and features on states from th
 
 import copy
 import csv
+import ctypes
 import fcntl
 import hashlib
 import itertools
@@ -30,8 +31,9 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from importlib import metadata
@@ -101,6 +103,14 @@ class Args:
     """mirror the logs to Weights & Biases (needs the wandb package)"""
     wandb_project_name: str = "action-clusters"
     """the Weights & Biases project"""
+    bfloat16: bool = False
+    """run the convolutions in bfloat16"""
+    compile: bool = False
+    """compile the loss with torch.compile, which takes a minute or more"""
+    cuda_graphs: bool = False
+    """record acting and updating as CUDA graphs, and replay them"""
+    plain: bool = False
+    """turn off the fast paths that are on by default, to compare with them"""
 
     def __post_init__(self) -> None:
         if not self.experts:
@@ -248,9 +258,22 @@ def _next_task(args: Args, steps: list[int], current: int) -> int:
 # Networks
 
 
-def _scale_pixels(observations: Tensor) -> Tensor:
-    """Values from 0 to 255, bytes or floats, to [0, 1] in the layout that convolves fastest."""
-    return observations.contiguous(memory_format=torch.channels_last) / 255
+class _Encoder(nn.Sequential):
+    """The layers that see pixels. `_place` chooses how they run."""
+
+    layout, bfloat16 = torch.channels_last, False
+    cached_rows: int | None = 128  # So many rows' activations stay in a CPU's cache.
+
+    def encode(self, observations: Tensor) -> Tensor:
+        """From values of 0 to 255, bytes or floats, to features in float32. [B, C, H, W] in."""
+        parts: Sequence[Tensor] = [observations]
+        if self.cached_rows and observations.is_cpu and not torch.compiler.is_compiling():
+            parts = observations.split(self.cached_rows)
+        device = observations.device.type
+        lower = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
+        with lower() if self.bfloat16 else nullcontext():
+            parts = [self(part.contiguous(memory_format=self.layout) / 255) for part in parts]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).float()
 
 
 class ExpertNetwork(nn.Module):
@@ -262,7 +285,7 @@ class ExpertNetwork(nn.Module):
         super().__init__()
         *widths, hidden = {"nature": (32, 64, 64, 512), "small": (16, 32, 32, 256)}[encoder]
         channels, size, _ = shape
-        self.convolutions = nn.Sequential()
+        self.convolutions = _Encoder()
         for width, kernel, stride in zip(widths, (8, 4, 3), (4, 2, 1), strict=True):
             padding = (math.ceil(size / stride) - 1) * stride + kernel - size
             if padding % 2:  # TensorFlow puts the odd row and column last.
@@ -286,7 +309,7 @@ class ExpertNetwork(nn.Module):
 
     def features(self, observations: Tensor) -> Tensor:
         """The last convolution's output. [B, C, H, W] -> [B, channels, h, w]."""
-        return self.convolutions(_scale_pixels(observations))
+        return self.convolutions.encode(observations)
 
     def log_probs(self, features: Tensor) -> Tensor:
         """[B, channels, h, w] -> [B, actions, atoms]."""
@@ -297,8 +320,24 @@ class ExpertNetwork(nn.Module):
         return self.log_probs(self.features(observations)).exp() @ self.support
 
 
-def _place(module: nn.Module, device: torch.device) -> None:
-    module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+def _place(
+    module: nn.Module, device: torch.device, plain: bool = False, bfloat16: bool = False
+) -> None:
+    layout = torch.contiguous_format if plain else torch.channels_last
+    module.to(device, memory_format=layout)  # type: ignore[call-overload]
+    for encoder in module.modules():
+        if isinstance(encoder, _Encoder):
+            encoder.layout, encoder.bfloat16 = layout, bfloat16
+            encoder.cached_rows = None if plain else encoder.cached_rows
+
+
+def _upload(device: torch.device, *arrays: np.ndarray) -> list[Tensor]:
+    """Queue copies without waiting for the device. Frames travel as bytes."""
+    tensors = [torch.from_numpy(array) for array in arrays]
+    return [
+        t.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else t
+        for t in tensors
+    ]
 
 
 @torch.no_grad()
@@ -311,12 +350,10 @@ def _act(
     observations: np.ndarray,
 ) -> np.ndarray:
     """ε-greedy among the network's first `actions` actions."""
-    chosen, greedy = (
-        rng.integers(actions, size=len(observations)),
-        rng.random(len(observations)) >= epsilon,
-    )
+    chosen = rng.integers(actions, size=len(observations))
+    greedy = rng.random(len(observations)) >= epsilon
     if greedy.any():
-        values = network(torch.from_numpy(observations).to(device))[:, :actions]
+        values = network(*_upload(device, observations))[:, :actions]
         chosen = np.where(greedy, values.argmax(1).cpu().numpy(), chosen)
     return chosen
 
@@ -462,14 +499,7 @@ class _Replay:
         self.highest_priority = max(self.highest_priority, float(priorities.max()))
 
     def _arrays(self) -> list[np.ndarray]:
-        columns = [
-            self.frames,
-            self.actions,
-            self.rewards,
-            self.played,
-            self.terminal,
-            self.history,
-        ]
+        columns = self.frames, self.actions, self.rewards, self.played, self.terminal, self.history
         return [*(c[: self.filled] for c in columns), *self.tree.levels, self.heads]
 
     def state_dict(self) -> dict[str, Any]:
@@ -501,10 +531,106 @@ def _actor_mimic_loss(
     return imitation + feature_coef * (adapter(features) - expert_features).square().sum((1, 2, 3))
 
 
+def _actor_mimic_objective(
+    networks: tuple[ExpertNetwork, nn.Module, ExpertNetwork],
+    feature_coef: float,
+    weights: Tensor,
+    observations: Tensor,
+) -> tuple[Tensor, dict[str, Tensor]]:
+    losses = _actor_mimic_loss(*networks, observations, feature_coef)
+    return (weights * losses).mean(), {"rows": losses}
+
+
+# Speed
+
+
+def _tune_cpu(scope: ExitStack) -> None:
+    """Two settings of the process. The first lasts for `scope`, the second for good."""
+    # Tiny probabilities and Adam moments otherwise slow a CPU down severalfold.
+    scope.callback(torch.set_flush_denormal, False)
+    torch.set_flush_denormal(True)
+    # glibc otherwise hands freed activations back, and every update faults them in again.
+    trim_threshold, mmap_threshold = -1, -3
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
+class _Graphed:
+    """`function` of tensors. If `enabled`, a CUDA graph of it is replayed for each set of shapes.
+
+    A replay runs no Python, and overwrites the outputs of the one before.
+    """
+
+    def __init__(self, function: Callable[..., Any], enabled: bool) -> None:
+        self.function, self.stream = function, torch.cuda.Stream() if enabled else None
+        self.calls: Counter[object] = Counter()
+        self.graphs: dict[object, tuple[torch.cuda.CUDAGraph, list[Tensor], Any]] = {}
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        if self.stream is None:
+            return self.function(*inputs)
+        shapes = tuple(tensor.shape for tensor in inputs)
+        self.calls[shapes] += 1
+        if self.calls[shapes] <= 3:  # Lazy set-up, such as Adam's moments, must not be recorded.
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                outputs = self.function(*inputs)
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return outputs
+        if shapes not in self.graphs:
+            graph, slots = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in inputs]
+            with torch.cuda.graph(graph, stream=self.stream):
+                self.graphs[shapes] = graph, slots, self.function(*slots)
+        graph, slots, outputs = self.graphs[shapes]
+        for slot, tensor in zip(slots, inputs, strict=True):
+            slot.copy_(tensor)
+        graph.replay()
+        return outputs
+
+
+class _Update(_Graphed):
+    """A gradient step on `objective`, which gives a loss and named tensors. Returns the latter.
+
+    No shape depends on the data and nothing is read back, so the host never waits for the device.
+    """
+
+    def __init__(
+        self,
+        args: Args,
+        objective: Callable[..., tuple[Tensor, dict[str, Tensor]]],
+        optimizer: torch.optim.Optimizer,
+        max_grad_norm: float | None = None,
+    ) -> None:
+        super().__init__(self._step, args.cuda_graphs)
+        self.objective = torch.compile(objective, dynamic=False) if args.compile else objective
+        self.optimizer, self.max_grad_norm = optimizer, max_grad_norm
+
+    def _step(self, *inputs: Tensor) -> dict[str, Tensor]:
+        (group,) = self.optimizer.param_groups
+        group["capturable"] = self.stream is not None and torch.cuda.is_current_stream_capturing()
+        self.optimizer.zero_grad()
+        loss, outputs = self.objective(*inputs)
+        loss.backward()
+        if self.max_grad_norm:
+            nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm)
+        self.optimizer.step()
+        return {name: tensor.detach() for name, tensor in outputs.items()}
+
+
+def _prepare(args: Args, module: nn.Module, device: torch.device, scope: ExitStack) -> None:
+    """Put `module` on the device, with the fast paths that `args` ask for."""
+    if args.cuda_graphs and (args.plain or device.type != "cuda"):
+        _stop("--cuda-graphs needs a GPU, and does not go with --plain or --no-cuda")
+    if not args.plain:
+        _tune_cpu(scope)
+    _place(module, device, args.plain, args.bfloat16)
+
+
 # Run folder: settings, logs, checkpoints. Nothing from here to `train` affects what is learnt.
 
 _FORMAT_VERSION = 1
-_NOT_SETTINGS = "run_dir checkpoint_seconds allow_edited_script cuda track wandb_project_name"
+_NOT_SETTINGS = """run_dir checkpoint_seconds allow_edited_script cuda compile cuda_graphs track
+    wandb_project_name"""
 
 
 def _settings(args: Args) -> dict[str, Any]:
@@ -791,6 +917,16 @@ def _load_experts(
     return experts, tasks, max(layouts, key=lambda layout: layout["actions"])
 
 
+def _prioritise(
+    run: _Run, replay: _Replay, slots: np.ndarray, losses: Tensor, alpha: float
+) -> float:
+    """Read back an update that the next action must wait for anyway. Returns its mean loss."""
+    on_host = losses.numpy(force=True)
+    run.require_finite(mean := float(on_host.mean()))
+    replay.prioritise(slots, on_host, alpha)
+    return mean
+
+
 def train(args: Args) -> Path:
     """Train, or resume, one student. Returns its run folder."""
     experts, tasks, layout = _load_experts(args.experts)
@@ -809,42 +945,35 @@ def train(args: Args) -> Path:
         width = student.channels
         adapters = [nn.Conv2d(width, width, 1) if args.adapter else nn.Identity() for _ in tasks]
         trained = nn.ModuleList([student, *adapters])
-        _place(nn.ModuleList([trained, *experts]), device)
+        _prepare(args, nn.ModuleList([trained, *experts]), device, run)
         optimizer = torch.optim.Adam(
-            trained.parameters(), args.learning_rate, eps=1.5e-4, fused=True
+            trained.parameters(), args.learning_rate, eps=1.5e-4, fused=not args.plain
         )
         capacity = min(args.buffer_size // len(tasks), 2 * args.total_timesteps + 16)
         replays = [_Replay(capacity, game, len(tasks)) for game in games]
         rng = np.random.default_rng([args.seed, 1, 1])
-        run.attach(
-            trained=trained,
-            optimizer=optimizer,
-            rng=rng,
-            **{f"replay{i}": r for i, r in enumerate(replays)},
-        )
+        buffers = {f"replay{i}": replay for i, replay in enumerate(replays)}
+        run.attach(trained=trained, optimizer=optimizer, rng=rng, **buffers)
         for replay, game in zip(replays, games, strict=True):
             replay.start(np.arange(1), game.observations)
         steps = run.notes.setdefault("steps", [0] * len(tasks))
         turn = run.notes.setdefault("turn", 0)
+        policy, updates = _Graphed(student, args.cuda_graphs), []
+        for pair in zip(adapters, experts, strict=True):
+            objective = partial(_actor_mimic_objective, (student, *pair), args.feature_coef)
+            updates.append(_Update(args, objective, optimizer))
 
         def act(
             task: int, epsilon: float, rng: np.random.Generator, seen: np.ndarray
         ) -> np.ndarray:
-            return _act(student, device, games[task].actions, rng, epsilon, seen)
+            # Evaluation's batches keep changing size, and each size would take a graph.
+            network = policy if len(seen) == 1 else student
+            return _act(network, device, games[task].actions, rng, epsilon, seen)
 
-        def update(task: int) -> float:
+        def learn(task: int) -> float:
             slots, weights = replays[task].sample(args.batch_size, 0.5, rng)
-            batch = torch.from_numpy(replays[task].observations(slots)).to(device)
-            losses = _actor_mimic_loss(
-                student, adapters[task], experts[task], batch, args.feature_coef
-            )
-            optimizer.zero_grad()
-            (torch.from_numpy(weights).to(device) * losses).mean().backward()
-            optimizer.step()
-            host_losses = losses.numpy(force=True)
-            run.require_finite(loss := float(host_losses.mean()))
-            replays[task].prioritise(slots, host_losses, 0.5)
-            return loss
+            losses = updates[task](*_upload(device, weights, replays[task].observations(slots)))
+            return _prioritise(run, replays[task], slots, losses["rows"], 0.5)
 
         while run.step < run.total_steps:
             run.tick()
@@ -856,7 +985,7 @@ def train(args: Args) -> Path:
             run.step += 1
             _log_episodes(run, tasks[turn]["name"], "train", step.episodes)
             if warm and run.step % args.train_frequency == 0:
-                loss = update(turn)
+                loss = learn(turn)
                 if run.step % (100 * args.train_frequency) == 0:
                     run.log({"losses/distillation_loss": loss})
             if step.episodes or steps[turn] in (args.learning_starts, args.total_timesteps):

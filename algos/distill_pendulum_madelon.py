@@ -13,6 +13,7 @@ that level's expert's atom distributions on states from that level's buffer.
 """
 
 import csv
+import ctypes
 import fcntl
 import hashlib
 import itertools
@@ -345,10 +346,25 @@ def _distillation_loss(
     return loss / observations.shape[1]
 
 
+# Speed
+
+
+def _tune_cpu(scope: ExitStack) -> None:
+    """Two settings of the process. The first lasts for `scope`, the second for good."""
+    # Tiny probabilities and Adam moments otherwise slow a CPU down severalfold.
+    scope.callback(torch.set_flush_denormal, False)
+    torch.set_flush_denormal(True)
+    # glibc otherwise hands freed activations back, and every update faults them in again.
+    trim_threshold, mmap_threshold = -1, -3
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
 # Run folder: settings, logs, checkpoints. Nothing from here to `train` affects what is learnt.
 
 _FORMAT_VERSION = 1
-_NOT_SETTINGS = "run_dir checkpoint_seconds allow_edited_script cuda track wandb_project_name"
+_NOT_SETTINGS = """run_dir checkpoint_seconds allow_edited_script cuda compile cuda_graphs track
+    wandb_project_name"""
 
 
 def _settings(args: Args) -> dict[str, Any]:
@@ -719,9 +735,7 @@ def train(args: Args) -> Path:
 
     with run:
         if run.begin():
-            # Tiny probabilities and Adam moments otherwise slow a CPU down severalfold.
-            run.callback(torch.set_flush_denormal, False)
-            torch.set_flush_denormal(True)
+            _tune_cpu(run)
             _train_in_stacks(run, population, train_stack)
     return run.dir
 

@@ -14,6 +14,7 @@ the paper's Table 4. --cssc-coef 0 is its baseline.
 """
 
 import csv
+import ctypes
 import fcntl
 import hashlib
 import json
@@ -26,8 +27,9 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass
 from difflib import get_close_matches
 from functools import partial
@@ -107,6 +109,14 @@ class Args:
     """mirror the logs to Weights & Biases (needs the wandb package)"""
     wandb_project_name: str = "action-clusters"
     """the Weights & Biases project"""
+    bfloat16: bool = False
+    """run the convolutions in bfloat16"""
+    compile: bool = False
+    """compile the loss with torch.compile, which takes a minute or more"""
+    cuda_graphs: bool = False
+    """record acting and updating as CUDA graphs, and replay them"""
+    plain: bool = False
+    """turn off the fast paths that are on by default, to compare with them"""
 
     def __post_init__(self) -> None:
         self.env_id = resolve_env_id(self.env_id)
@@ -282,9 +292,22 @@ class _RewardScaler:
 # Networks
 
 
-def _scale_pixels(observations: Tensor) -> Tensor:
-    """Values from 0 to 255, bytes or floats, to [0, 1] in the layout that convolves fastest."""
-    return observations.contiguous(memory_format=torch.channels_last) / 255
+class _Encoder(nn.Sequential):
+    """The layers that see pixels. `_place` chooses how they run."""
+
+    layout, bfloat16 = torch.channels_last, False
+    cached_rows: int | None = 128  # So many rows' activations stay in a CPU's cache.
+
+    def encode(self, observations: Tensor) -> Tensor:
+        """From values of 0 to 255, bytes or floats, to features in float32. [B, C, H, W] in."""
+        parts: Sequence[Tensor] = [observations]
+        if self.cached_rows and observations.is_cpu and not torch.compiler.is_compiling():
+            parts = observations.split(self.cached_rows)
+        device = observations.device.type
+        lower = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
+        with lower() if self.bfloat16 else nullcontext():
+            parts = [self(part.contiguous(memory_format=self.layout) / 255) for part in parts]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).float()
 
 
 class _Residual(nn.Sequential):
@@ -296,10 +319,11 @@ class _Residual(nn.Sequential):
         return super().forward(input).add_(input)
 
 
-def _encoder(shape: Sequence[int], kind: str) -> tuple[nn.Sequential, int]:
+def _encoder(shape: Sequence[int], kind: str) -> tuple[_Encoder, int]:
     """Convolutions that end flat, and how many features they give."""
-    layers, channels = nn.Sequential(), shape[0]
+    layers, channels = _Encoder(), shape[0]
     if kind == "impala":
+        layers.cached_rows = 32
         for width in (16, 32, 32):
             layers.extend([nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(3, 2, 1)])
             layers.extend([_Residual(width), _Residual(width)])
@@ -320,11 +344,8 @@ class PPONetwork(nn.Module):
     def __init__(self, shape: Sequence[int], actions: int, encoder: str = "impala") -> None:
         super().__init__()
         self.encoder, size = _encoder(shape, encoder)
-        self.hidden, self.actor, self.critic = (
-            nn.Linear(size, 256),
-            nn.Linear(256, actions),
-            nn.Linear(256, 1),
-        )
+        self.hidden = nn.Linear(size, 256)
+        self.actor, self.critic = nn.Linear(256, actions), nn.Linear(256, 1)
         for layer in self.modules():  # As OpenAI's baseline initialises them.
             if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
                 nn.init.xavier_uniform_(layer.weight)
@@ -334,26 +355,55 @@ class PPONetwork(nn.Module):
 
     def features(self, observations: Tensor) -> Tensor:
         """What CSSC acts on. [B, C, H, W] -> [B, 256]."""
-        return self.hidden(self.encoder(_scale_pixels(observations))).relu()
+        return self.hidden(self.encoder.encode(observations)).relu()
 
     def forward(self, observations: Tensor) -> Tensor:
         """The policy's logits. [B, C, H, W] -> [B, actions]."""
         return self.actor(self.features(observations))
 
 
-def _place(module: nn.Module, device: torch.device) -> None:
-    module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+def _layout(games: _Games, encoder: str | None) -> dict[str, Any]:
+    """The arguments that build a network for `games`."""
+    return {"shape": games.observations.shape[1:], "actions": games.actions, "encoder": encoder}
+
+
+def _place(
+    module: nn.Module, device: torch.device, plain: bool = False, bfloat16: bool = False
+) -> None:
+    layout = torch.contiguous_format if plain else torch.channels_last
+    module.to(device, memory_format=layout)  # type: ignore[call-overload]
+    for encoder in module.modules():
+        if isinstance(encoder, _Encoder):
+            encoder.layout, encoder.bfloat16 = layout, bfloat16
+            encoder.cached_rows = None if plain else encoder.cached_rows
+
+
+def _upload(device: torch.device, *arrays: np.ndarray) -> list[Tensor]:
+    """Queue copies without waiting for the device. Frames travel as bytes."""
+    tensors = [torch.from_numpy(array) for array in arrays]
+    return [
+        t.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else t
+        for t in tensors
+    ]
+
+
+def _log_probs_and_value(network: PPONetwork, observations: Tensor) -> Tensor:
+    """Side by side, so that acting reads the device once. [B, C, H, W] -> [B, actions + 1]."""
+    features = network.features(observations)
+    return torch.cat([network.actor(features).log_softmax(1), network.critic(features)], 1)
 
 
 @torch.no_grad()
 def _sample_actions(
-    network: PPONetwork, rng: np.random.Generator, observations: np.ndarray
+    policy: Callable[[Tensor], Tensor],
+    device: torch.device,
+    rng: np.random.Generator,
+    observations: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Actions drawn from the policy, their log-probabilities, and the states' values. Each [B]."""
-    features = network.features(torch.from_numpy(observations).to(network.actor.weight.device))
-    log_probs = network.actor(features).log_softmax(1).cpu().numpy()
+    outputs = policy(*_upload(device, observations)).cpu().numpy()
+    log_probs, values = outputs[:, :-1], outputs[:, -1]
     actions = (log_probs + rng.gumbel(size=log_probs.shape)).argmax(1)
-    values = network.critic(features)[:, 0].cpu().numpy()
     return actions, log_probs[np.arange(len(actions)), actions], values
 
 
@@ -397,10 +447,10 @@ class _Rollout(NamedTuple):
 
 def _collect(
     args: Args,
-    network: PPONetwork,
+    act: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]],
     games: _Games,
     scaler: _RewardScaler,
-    rng: np.random.Generator,
+    device: torch.device,
     tick: Callable[[], object],
 ) -> tuple[_Rollout, list[list[tuple[float, int]]]]:
     """Play one rollout. Returns it flattened, and the episodes that ended at each of its steps."""
@@ -412,27 +462,18 @@ def _collect(
     for t in range(args.num_steps):
         tick()
         observations[t] = games.observations
-        actions[t], log_probs[t], values[t] = _sample_actions(network, rng, games.observations)
+        actions[t], log_probs[t], values[t] = act(games.observations)
         step = games.step(actions[t])
         rewards[t], ended[t, step.ended] = scaler(step) if args.norm_reward else step.rewards, True
         if (timed_out := ended[t] & ~step.terminated).any():
-            last_values[t, timed_out] = _sample_actions(network, rng, step.observations[timed_out])[
-                2
-            ]
+            last_values[t, timed_out] = act(step.observations)[2][timed_out]
         episodes.append(step.episodes)
-    values[-1] = _sample_actions(network, rng, games.observations)[2]
+    values[-1] = act(games.observations)[2]
     advantages = _advantages(rewards, values, ended, last_values, args.gamma, args.gae_lambda)
     behaviours = _rollout_behaviours(actions, ended, args.cssc_ngram)
-    arrays = (
-        observations,
-        actions,
-        log_probs,
-        values[:-1],
-        advantages.astype(np.float32),
-        behaviours,
-    )
-    device = network.actor.weight.device
-    return _Rollout(*(torch.from_numpy(a).flatten(0, 1).to(device) for a in arrays)), episodes
+    floats = log_probs, values[:-1], advantages.astype(np.float32)
+    tensors = _upload(device, observations, actions, *floats, behaviours)
+    return _Rollout(*(tensor.flatten(0, 1) for tensor in tensors)), episodes
 
 
 # Losses
@@ -446,10 +487,8 @@ def _ppo_losses(
     ratio = (log_probs.gather(1, batch.actions[:, None])[:, 0] - batch.log_probs).exp()
     advantages = (batch.advantages - batch.advantages.mean()) / (batch.advantages.std() + 1e-8)
     policy = -torch.minimum(advantages * ratio, advantages * ratio.clamp(1 - clip, 1 + clip))
-    returns, clipped = (
-        batch.values + batch.advantages,
-        batch.values + (values - batch.values).clamp(-clip, clip),
-    )
+    returns = batch.values + batch.advantages
+    clipped = batch.values + (values - batch.values).clamp(-clip, clip)
     value = 0.5 * torch.maximum((values - returns).square(), (clipped - returns).square())
     return policy.mean(), value.mean(), -(log_probs.exp() * log_probs).sum(1).mean()
 
@@ -507,20 +546,119 @@ def _cssc_terms(
     """Each row's CSSC loss, and what to log of it."""
     positives, negatives, valid = sample_triplets(behaviours, uniforms)
     losses = cssc_loss(features, positives, negatives, valid)
-    ranked = valid & (
-        losses < math.log(2)
-    )  # The loss is below ln 2 just when the margin is above 0.
+    # The loss is below ln 2 just when the margin is above 0.
+    ranked = valid & (losses < math.log(2))
     return losses, {
-        "losses/cssc_loss": losses.detach().mean(),
+        "losses/cssc_loss": losses.mean(),
         "losses/cssc_valid_share": valid.float().mean(),
         "losses/cssc_ranked_share": ranked.sum() / valid.sum().clamp(min=1),
     }
 
 
+def _ppo_objective(
+    network: PPONetwork, args: Args, uniforms: Tensor, *columns: Tensor
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """Algorithm 2's loss on one minibatch."""
+    batch = _Rollout(*columns)
+    features = network.features(batch.observations)
+    logits, values = network.actor(features), network.critic(features)[:, 0]
+    policy, value, entropy = _ppo_losses(logits, values, batch, args.clip_coef)
+    constraint, logs = _cssc_terms(features, batch.behaviours, uniforms)
+    loss = policy + args.vf_coef * value - args.ent_coef * entropy
+    logs |= {"losses/policy_loss": policy, "losses/value_loss": value, "losses/entropy": entropy}
+    return loss + args.cssc_coef * constraint.mean(), logs
+
+
+# Speed
+
+
+def _tune_cpu(scope: ExitStack) -> None:
+    """Two settings of the process. The first lasts for `scope`, the second for good."""
+    # Tiny probabilities and Adam moments otherwise slow a CPU down severalfold.
+    scope.callback(torch.set_flush_denormal, False)
+    torch.set_flush_denormal(True)
+    # glibc otherwise hands freed activations back, and every update faults them in again.
+    trim_threshold, mmap_threshold = -1, -3
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
+class _Graphed:
+    """`function` of tensors. If `enabled`, a CUDA graph of it is replayed for each set of shapes.
+
+    A replay runs no Python, and overwrites the outputs of the one before.
+    """
+
+    def __init__(self, function: Callable[..., Any], enabled: bool) -> None:
+        self.function, self.stream = function, torch.cuda.Stream() if enabled else None
+        self.calls: Counter[object] = Counter()
+        self.graphs: dict[object, tuple[torch.cuda.CUDAGraph, list[Tensor], Any]] = {}
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        if self.stream is None:
+            return self.function(*inputs)
+        shapes = tuple(tensor.shape for tensor in inputs)
+        self.calls[shapes] += 1
+        if self.calls[shapes] <= 3:  # Lazy set-up, such as Adam's moments, must not be recorded.
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                outputs = self.function(*inputs)
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return outputs
+        if shapes not in self.graphs:
+            graph, slots = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in inputs]
+            with torch.cuda.graph(graph, stream=self.stream):
+                self.graphs[shapes] = graph, slots, self.function(*slots)
+        graph, slots, outputs = self.graphs[shapes]
+        for slot, tensor in zip(slots, inputs, strict=True):
+            slot.copy_(tensor)
+        graph.replay()
+        return outputs
+
+
+class _Update(_Graphed):
+    """A gradient step on `objective`, which gives a loss and named tensors. Returns the latter.
+
+    No shape depends on the data and nothing is read back, so the host never waits for the device.
+    """
+
+    def __init__(
+        self,
+        args: Args,
+        objective: Callable[..., tuple[Tensor, dict[str, Tensor]]],
+        optimizer: torch.optim.Optimizer,
+        max_grad_norm: float | None = None,
+    ) -> None:
+        super().__init__(self._step, args.cuda_graphs)
+        self.objective = torch.compile(objective, dynamic=False) if args.compile else objective
+        self.optimizer, self.max_grad_norm = optimizer, max_grad_norm
+
+    def _step(self, *inputs: Tensor) -> dict[str, Tensor]:
+        (group,) = self.optimizer.param_groups
+        group["capturable"] = self.stream is not None and torch.cuda.is_current_stream_capturing()
+        self.optimizer.zero_grad()
+        loss, outputs = self.objective(*inputs)
+        loss.backward()
+        if self.max_grad_norm:
+            nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm)
+        self.optimizer.step()
+        return {name: tensor.detach() for name, tensor in outputs.items()}
+
+
+def _prepare(args: Args, module: nn.Module, device: torch.device, scope: ExitStack) -> None:
+    """Put `module` on the device, with the fast paths that `args` ask for."""
+    if args.cuda_graphs and (args.plain or device.type != "cuda"):
+        _stop("--cuda-graphs needs a GPU, and does not go with --plain or --no-cuda")
+    if not args.plain:
+        _tune_cpu(scope)
+    _place(module, device, args.plain, args.bfloat16)
+
+
 # Run folder: settings, logs, checkpoints. Nothing from here to `train` affects what is learnt.
 
 _FORMAT_VERSION = 1
-_NOT_SETTINGS = "run_dir checkpoint_seconds allow_edited_script cuda track wandb_project_name"
+_NOT_SETTINGS = """run_dir checkpoint_seconds allow_edited_script cuda compile cuda_graphs track
+    wandb_project_name"""
 
 
 def _settings(args: Args) -> dict[str, Any]:
@@ -784,56 +922,45 @@ def train(args: Args) -> Path:
     with run:
         if not run.begin():
             return run.dir
+        device = run.device
         games = _Games(args.env_id, options, args.num_envs, [args.seed, run.step])
-        layout: dict[str, Any] = {
-            "shape": games.observations.shape[1:],
-            "actions": games.actions,
-            "encoder": args.encoder,
-        }
+        layout = _layout(games, args.encoder)
         torch.manual_seed(args.seed)
         network = PPONetwork(**layout)
-        _place(network, run.device)
-        optimizer = torch.optim.Adam(network.parameters(), args.learning_rate, eps=1e-5, fused=True)
-        scaler, rng = (
-            _RewardScaler(args.num_envs, args.gamma),
-            np.random.default_rng([args.seed, 1, 1]),
+        _prepare(args, network, device, run)
+        optimizer = torch.optim.Adam(
+            network.parameters(), args.learning_rate, eps=1e-5, fused=not args.plain
         )
+        scaler = _RewardScaler(args.num_envs, args.gamma)
+        rng = np.random.default_rng([args.seed, 1, 1])
         run.attach(network=network, optimizer=optimizer, scaler=scaler, rng=rng)
-
-        def update(batch: _Rollout) -> dict[str, Tensor]:
-            # The baseline draws triplets too, so both arms use the same random numbers.
-            uniforms = torch.from_numpy(rng.random((len(batch.actions), 2))).to(run.device)
-            features = network.features(batch.observations)
-            logits, values = network.actor(features), network.critic(features)[:, 0]
-            policy, value, entropy = _ppo_losses(logits, values, batch, args.clip_coef)
-            constraint, logs = _cssc_terms(features, batch.behaviours, uniforms)
-            loss = policy + args.vf_coef * value - args.ent_coef * entropy
-            optimizer.zero_grad()
-            (loss + args.cssc_coef * constraint.mean()).backward()
-            nn.utils.clip_grad_norm_(network.parameters(), args.max_grad_norm)
-            optimizer.step()
-            named = {"policy_loss": policy, "value_loss": value, "entropy": entropy}
-            return logs | {f"losses/{name}": term.detach() for name, term in named.items()}
+        update = _Update(
+            args, partial(_ppo_objective, network, args), optimizer, args.max_grad_norm
+        )
+        policy = partial(_log_probs_and_value, network)
+        act = partial(_sample_actions, _Graphed(policy, args.cuda_graphs), device, rng)
 
         def score(task: dict[str, Any], split: str, episodes: int) -> float | None:
-            return _score_split(
-                run, task, split, episodes, lambda rng, seen: _sample_actions(network, rng, seen)[0]
-            )
+            sample = partial(_sample_actions, policy, device)
+            return _score_split(run, task, split, episodes, lambda rng, seen: sample(rng, seen)[0])
 
         while run.step < run.total_steps:
             if args.eval_frequency and run.step >= run.notes.get("next_test", 0):
                 score(_all_levels(task), "test", args.eval_episodes)
                 run.notes["next_test"] = (run.step // args.eval_frequency + 1) * args.eval_frequency
-            rollout, episodes = _collect(args, network, games, scaler, rng, run.tick)
-            for _ in range(args.update_epochs):
-                order = torch.from_numpy(rng.permutation(size)).to(run.device)
-                for rows in order.tensor_split(args.num_minibatches):
-                    logs = update(_Rollout(*(column[rows] for column in rollout)))
-            run.require_finite(float(sum(logs.values())))
-            # Steps count only now: a run saves during rollouts, and plays a cut one again.
+            rollout, episodes = _collect(args, act, games, scaler, device, run.tick)
+            # Steps count only now: a resumed run plays a cut rollout again, but not a cut update.
             for ended in episodes:
                 run.step += args.num_envs
                 _log_episodes(run, task["name"], "train", ended)
+            for _ in range(args.update_epochs):
+                (order,) = _upload(device, rng.permutation(size))
+                for rows in order.tensor_split(args.num_minibatches):
+                    run.tick()
+                    # The baseline draws triplets too, so both arms use the same random numbers.
+                    (uniforms,) = _upload(device, rng.random((len(rows), 2)))
+                    logs = update(uniforms, *(column[rows] for column in rollout))
+            run.require_finite(float(sum(logs.values())))
             run.log(logs)
 
         scores = run.notes.setdefault("scores", {})

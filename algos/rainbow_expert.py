@@ -15,6 +15,7 @@ it has no double, duelling or noisy layers. Defaults are the paper's, chosen by 
 
 import copy
 import csv
+import ctypes
 import fcntl
 import hashlib
 import io
@@ -29,8 +30,9 @@ import signal
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass
 from difflib import get_close_matches
 from functools import partial
@@ -111,6 +113,14 @@ class Args:
     """mirror the logs to Weights & Biases (needs the wandb package)"""
     wandb_project_name: str = "action-clusters"
     """the Weights & Biases project"""
+    bfloat16: bool = False
+    """run the convolutions in bfloat16"""
+    compile: bool = False
+    """compile the loss with torch.compile, which takes a minute or more"""
+    cuda_graphs: bool = False
+    """record acting and updating as CUDA graphs, and replay them"""
+    plain: bool = False
+    """turn off the fast paths that are on by default, to compare with them"""
 
     def __post_init__(self) -> None:
         self.env_id = resolve_env_id(self.env_id)
@@ -282,9 +292,22 @@ def _expert_task(args: Args) -> dict[str, Any]:
 # Networks
 
 
-def _scale_pixels(observations: Tensor) -> Tensor:
-    """Values from 0 to 255, bytes or floats, to [0, 1] in the layout that convolves fastest."""
-    return observations.contiguous(memory_format=torch.channels_last) / 255
+class _Encoder(nn.Sequential):
+    """The layers that see pixels. `_place` chooses how they run."""
+
+    layout, bfloat16 = torch.channels_last, False
+    cached_rows: int | None = 128  # So many rows' activations stay in a CPU's cache.
+
+    def encode(self, observations: Tensor) -> Tensor:
+        """From values of 0 to 255, bytes or floats, to features in float32. [B, C, H, W] in."""
+        parts: Sequence[Tensor] = [observations]
+        if self.cached_rows and observations.is_cpu and not torch.compiler.is_compiling():
+            parts = observations.split(self.cached_rows)
+        device = observations.device.type
+        lower = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
+        with lower() if self.bfloat16 else nullcontext():
+            parts = [self(part.contiguous(memory_format=self.layout) / 255) for part in parts]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).float()
 
 
 class ExpertNetwork(nn.Module):
@@ -296,7 +319,7 @@ class ExpertNetwork(nn.Module):
         super().__init__()
         *widths, hidden = {"nature": (32, 64, 64, 512), "small": (16, 32, 32, 256)}[encoder]
         channels, size, _ = shape
-        self.convolutions = nn.Sequential()
+        self.convolutions = _Encoder()
         for width, kernel, stride in zip(widths, (8, 4, 3), (4, 2, 1), strict=True):
             padding = (math.ceil(size / stride) - 1) * stride + kernel - size
             if padding % 2:  # TensorFlow puts the odd row and column last.
@@ -320,7 +343,7 @@ class ExpertNetwork(nn.Module):
 
     def features(self, observations: Tensor) -> Tensor:
         """The last convolution's output. [B, C, H, W] -> [B, channels, h, w]."""
-        return self.convolutions(_scale_pixels(observations))
+        return self.convolutions.encode(observations)
 
     def log_probs(self, features: Tensor) -> Tensor:
         """[B, channels, h, w] -> [B, actions, atoms]."""
@@ -331,8 +354,29 @@ class ExpertNetwork(nn.Module):
         return self.log_probs(self.features(observations)).exp() @ self.support
 
 
-def _place(module: nn.Module, device: torch.device) -> None:
-    module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+def _layout(games: _Games, encoder: str | None) -> dict[str, Any]:
+    """The arguments that build a network for `games`."""
+    return {"shape": games.observations.shape[1:], "actions": games.actions, "encoder": encoder}
+
+
+def _place(
+    module: nn.Module, device: torch.device, plain: bool = False, bfloat16: bool = False
+) -> None:
+    layout = torch.contiguous_format if plain else torch.channels_last
+    module.to(device, memory_format=layout)  # type: ignore[call-overload]
+    for encoder in module.modules():
+        if isinstance(encoder, _Encoder):
+            encoder.layout, encoder.bfloat16 = layout, bfloat16
+            encoder.cached_rows = None if plain else encoder.cached_rows
+
+
+def _upload(device: torch.device, *arrays: np.ndarray) -> list[Tensor]:
+    """Queue copies without waiting for the device. Frames travel as bytes."""
+    tensors = [torch.from_numpy(array) for array in arrays]
+    return [
+        t.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else t
+        for t in tensors
+    ]
 
 
 @torch.no_grad()
@@ -345,12 +389,10 @@ def _act(
     observations: np.ndarray,
 ) -> np.ndarray:
     """ε-greedy among the network's first `actions` actions."""
-    chosen, greedy = (
-        rng.integers(actions, size=len(observations)),
-        rng.random(len(observations)) >= epsilon,
-    )
+    chosen = rng.integers(actions, size=len(observations))
+    greedy = rng.random(len(observations)) >= epsilon
     if greedy.any():
-        values = network(torch.from_numpy(observations).to(device))[:, :actions]
+        values = network(*_upload(device, observations))[:, :actions]
         chosen = np.where(greedy, values.argmax(1).cpu().numpy(), chosen)
     return chosen
 
@@ -496,14 +538,7 @@ class _Replay:
         self.highest_priority = max(self.highest_priority, float(priorities.max()))
 
     def _arrays(self) -> list[np.ndarray]:
-        columns = [
-            self.frames,
-            self.actions,
-            self.rewards,
-            self.played,
-            self.terminal,
-            self.history,
-        ]
+        columns = self.frames, self.actions, self.rewards, self.played, self.terminal, self.history
         return [*(c[: self.filled] for c in columns), *self.tree.levels, self.heads]
 
     def state_dict(self) -> dict[str, Any]:
@@ -540,14 +575,9 @@ def _n_step_transitions(
     steps = live.sum(1)
     rewards = (replay.rewards[ahead] * live) @ gamma ** np.arange(n)
     discounts = gamma**steps * ~(replay.terminal[ahead] & live).any(1)
-    arrays = [
-        replay.observations(slots),
-        replay.actions[slots],
-        rewards.astype(np.float32),
-        discounts.astype(np.float32),
-    ]
-    arrays.append(replay.observations((slots + replay.envs * steps) % replay.size))
-    return _Transitions(*(torch.from_numpy(array).to(device) for array in arrays))
+    seen, following = map(replay.observations, (slots, (slots + replay.envs * steps) % replay.size))
+    floats = rewards.astype(np.float32), discounts.astype(np.float32)
+    return _Transitions(*_upload(device, seen, replay.actions[slots], *floats, following))
 
 
 # Loss
@@ -574,21 +604,118 @@ def project_distribution(
     return projected
 
 
+def _atoms_of(actions: Tensor, atoms: Tensor) -> Tensor:
+    """[B], [B, actions, atoms] -> [B, atoms]."""
+    return atoms.take_along_dim(actions[:, None, None], 1)[:, 0]
+
+
 def _expert_loss(network: ExpertNetwork, target: ExpertNetwork, batch: _Transitions) -> Tensor:
     """Each row's cross-entropy to the projected n-step target. [B]."""
-    rows = torch.arange(len(batch.actions), device=batch.actions.device)
     with torch.no_grad():
         probs = target.log_probs(target.features(batch.next_observations)).exp()
-        next_probs = probs[rows, (probs @ target.support).argmax(1)]
+        next_probs = _atoms_of((probs @ target.support).argmax(1), probs)
         wanted = project_distribution(next_probs, batch.rewards, batch.discounts, target.support)
-    log_probs = network.log_probs(network.features(batch.observations))[rows, batch.actions]
+    log_probs = _atoms_of(batch.actions, network.log_probs(network.features(batch.observations)))
     return -(wanted * log_probs).sum(1)
+
+
+def _expert_objective(
+    network: ExpertNetwork, target: ExpertNetwork, weights: Tensor, *batch: Tensor
+) -> tuple[Tensor, dict[str, Tensor]]:
+    losses = _expert_loss(network, target, _Transitions(*batch))
+    return (weights * losses).mean(), {"rows": losses}
+
+
+# Speed
+
+
+def _tune_cpu(scope: ExitStack) -> None:
+    """Two settings of the process. The first lasts for `scope`, the second for good."""
+    # Tiny probabilities and Adam moments otherwise slow a CPU down severalfold.
+    scope.callback(torch.set_flush_denormal, False)
+    torch.set_flush_denormal(True)
+    # glibc otherwise hands freed activations back, and every update faults them in again.
+    trim_threshold, mmap_threshold = -1, -3
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
+class _Graphed:
+    """`function` of tensors. If `enabled`, a CUDA graph of it is replayed for each set of shapes.
+
+    A replay runs no Python, and overwrites the outputs of the one before.
+    """
+
+    def __init__(self, function: Callable[..., Any], enabled: bool) -> None:
+        self.function, self.stream = function, torch.cuda.Stream() if enabled else None
+        self.calls: Counter[object] = Counter()
+        self.graphs: dict[object, tuple[torch.cuda.CUDAGraph, list[Tensor], Any]] = {}
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        if self.stream is None:
+            return self.function(*inputs)
+        shapes = tuple(tensor.shape for tensor in inputs)
+        self.calls[shapes] += 1
+        if self.calls[shapes] <= 3:  # Lazy set-up, such as Adam's moments, must not be recorded.
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                outputs = self.function(*inputs)
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return outputs
+        if shapes not in self.graphs:
+            graph, slots = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in inputs]
+            with torch.cuda.graph(graph, stream=self.stream):
+                self.graphs[shapes] = graph, slots, self.function(*slots)
+        graph, slots, outputs = self.graphs[shapes]
+        for slot, tensor in zip(slots, inputs, strict=True):
+            slot.copy_(tensor)
+        graph.replay()
+        return outputs
+
+
+class _Update(_Graphed):
+    """A gradient step on `objective`, which gives a loss and named tensors. Returns the latter.
+
+    No shape depends on the data and nothing is read back, so the host never waits for the device.
+    """
+
+    def __init__(
+        self,
+        args: Args,
+        objective: Callable[..., tuple[Tensor, dict[str, Tensor]]],
+        optimizer: torch.optim.Optimizer,
+        max_grad_norm: float | None = None,
+    ) -> None:
+        super().__init__(self._step, args.cuda_graphs)
+        self.objective = torch.compile(objective, dynamic=False) if args.compile else objective
+        self.optimizer, self.max_grad_norm = optimizer, max_grad_norm
+
+    def _step(self, *inputs: Tensor) -> dict[str, Tensor]:
+        (group,) = self.optimizer.param_groups
+        group["capturable"] = self.stream is not None and torch.cuda.is_current_stream_capturing()
+        self.optimizer.zero_grad()
+        loss, outputs = self.objective(*inputs)
+        loss.backward()
+        if self.max_grad_norm:
+            nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm)
+        self.optimizer.step()
+        return {name: tensor.detach() for name, tensor in outputs.items()}
+
+
+def _prepare(args: Args, module: nn.Module, device: torch.device, scope: ExitStack) -> None:
+    """Put `module` on the device, with the fast paths that `args` ask for."""
+    if args.cuda_graphs and (args.plain or device.type != "cuda"):
+        _stop("--cuda-graphs needs a GPU, and does not go with --plain or --no-cuda")
+    if not args.plain:
+        _tune_cpu(scope)
+    _place(module, device, args.plain, args.bfloat16)
 
 
 # Run folder: settings, logs, checkpoints. Nothing from here to `train` affects what is learnt.
 
 _FORMAT_VERSION = 1
-_NOT_SETTINGS = "run_dir checkpoint_seconds allow_edited_script cuda track wandb_project_name"
+_NOT_SETTINGS = """run_dir checkpoint_seconds allow_edited_script cuda compile cuda_graphs track
+    wandb_project_name"""
 
 
 def _settings(args: Args) -> dict[str, Any]:
@@ -863,6 +990,16 @@ def _times_due(step: int, envs: int, period: int) -> int:
     return step // period - (step - envs) // period
 
 
+def _prioritise(
+    run: _Run, replay: _Replay, slots: np.ndarray, losses: Tensor, alpha: float
+) -> float:
+    """Read back an update that the next action must wait for anyway. Returns its mean loss."""
+    on_host = losses.numpy(force=True)
+    run.require_finite(mean := float(on_host.mean()))
+    replay.prioritise(slots, on_host, alpha)
+    return mean
+
+
 def train(args: Args) -> Path:
     """Train, or resume, one expert. Returns its run folder."""
     task, run = _expert_task(args), _Run(args, args.total_timesteps)
@@ -873,56 +1010,47 @@ def train(args: Args) -> Path:
         games = _Games(
             args.env_id, task["options"], args.num_envs, [args.seed, run.step, args.level or 0]
         )
-        layout: dict[str, Any] = {
-            "shape": games.observations.shape[1:],
-            "actions": games.actions,
-            "encoder": args.encoder,
-        }
+        layout = _layout(games, args.encoder)
         # One seed on two tasks gives two unrelated networks, as two separate runs would.
         rng = np.random.default_rng([args.seed, *task["name"].encode()])
         torch.manual_seed(rng.integers(2**63))
         network = ExpertNetwork(**layout)
-        _place(network, device)
+        _prepare(args, network, device, run)
         target = copy.deepcopy(network)
         optimizer = torch.optim.Adam(
-            network.parameters(), args.learning_rate, eps=1.5e-4, fused=True
+            network.parameters(), args.learning_rate, eps=1.5e-4, fused=not args.plain
         )
         replay = _Replay(
             min(args.buffer_size, 2 * args.total_timesteps + 16 * args.num_envs), games
         )
         run.attach(network=network, target=target, optimizer=optimizer, replay=replay, rng=rng)
         replay.start(np.arange(args.num_envs), games.observations)
-        act = partial(_act, network, device, games.actions)
+        update = _Update(args, partial(_expert_objective, network, target), optimizer)
+        policy = _Graphed(network, args.cuda_graphs)
 
-        def update() -> float:
+        def learn() -> float:
             slots, weights = replay.sample(args.batch_size, 0.5, rng)
             batch = _n_step_transitions(replay, slots, args.n_step, args.gamma, device)
-            losses = _expert_loss(network, target, batch)
-            optimizer.zero_grad()
-            (torch.from_numpy(weights).to(device) * losses).mean().backward()
-            optimizer.step()
-            host_losses = losses.numpy(force=True)
-            run.require_finite(loss := float(host_losses.mean()))
-            replay.prioritise(slots, host_losses, 0.5)
-            return loss
+            losses = update(*_upload(device, weights), *batch)["rows"]
+            return _prioritise(run, replay, slots, losses, 0.5)
 
         while run.step < args.total_timesteps:
             run.tick()
-            actions = act(rng, _epsilon(args, run.step), games.observations)
+            epsilon = _epsilon(args, run.step)
+            actions = _act(policy, device, games.actions, rng, epsilon, games.observations)
             step = games.step(actions)
             replay.add(actions, step, step.terminated, games.observations)
             run.step += args.num_envs
             _log_episodes(run, task["name"], "train", step.episodes)
             if run.step > args.learning_starts:
                 for _ in range(_times_due(run.step, args.num_envs, args.train_frequency)):
-                    loss = update()
+                    loss = learn()
                     if _times_due(run.step, args.num_envs, 100 * args.train_frequency):
-                        run.log(
-                            {"losses/td_loss": loss, "charts/epsilon": _epsilon(args, run.step)}
-                        )
+                        run.log({"losses/td_loss": loss, "charts/epsilon": epsilon})
             if _times_due(run.step, args.num_envs, args.target_network_frequency):
                 target.load_state_dict(network.state_dict())
 
+        act = partial(_act, network, device, games.actions)
         score = _score_split(
             run, task, "eval", args.final_episodes, lambda rng, seen: act(rng, 0.001, seen)
         )

@@ -40,13 +40,13 @@ def test_advantages_are_discounted_sums_of_errors_within_an_episode(steps, seed)
 
 def test_a_rollout_bootstraps_from_the_last_frame_of_a_time_out_only(monkeypatch):
     monkeypatch.setattr(ppo_cssc, "_make_pool", scripted([(1, False, True)], [(1, True, False)]))
-    # The last frame is filled with 1 and is worth 10; the first is filled with 0.
-    monkeypatch.setattr(
-        ppo_cssc, "_sample_actions", lambda _, rng, seen: (0, 0, 10.0 * seen[:, 0, 0, 0])
-    )
+
+    def act(seen):  # The last frame is filled with 1 and is worth 10; the first is filled with 0.
+        return 0, 0, 10.0 * seen[:, 0, 0, 0]
+
     args = ppo_cssc.Args(num_envs=2, num_steps=2, num_minibatches=1, gamma=0.9)
-    games, network = ppo_cssc._Games("fake", {}, 2, [0]), ppo_cssc.PPONetwork((3, 8, 8), 3)
-    rollout, _ = ppo_cssc._collect(args, network, games, None, None, lambda: None)
+    games = ppo_cssc._Games("fake", {}, 2, [0])
+    rollout, _ = ppo_cssc._collect(args, act, games, None, torch.device("cpu"), lambda: None)
     assert (rollout.advantages + rollout.values).tolist() == [10, 1, 10, 1]
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,6 +9,8 @@ from algos.rainbow_cssc import _Games, _n_step_transitions, _Replay, _replay_beh
 from tests.support import scripted
 
 GO, TERMINAL, TIME_OUT = (False, False), (True, False), (False, True)
+
+CPU = torch.device("cpu")
 
 
 def fill(games, capacity, steps, rng):
@@ -35,7 +38,7 @@ def play(episodes, steps, capacity=64):
 
 
 def first_target(episode, steps, n, gamma, value):
-    batch = _n_step_transitions(play([episode], steps)[0], np.array([0]), n, gamma, "cpu")
+    batch = _n_step_transitions(play([episode], steps)[0], np.array([0]), n, gamma, CPU)
     return (batch.rewards + batch.discounts * value).item()
 
 
@@ -60,7 +63,7 @@ def test_every_step_of_an_episode_can_be_sampled(end):
 def test_a_time_out_bootstraps_from_its_own_last_frame():
     replay, _ = play([[(0, *GO)] * 6 + [(0, *TIME_OUT)]], 12)
     assert _n_step_transitions(
-        replay, np.array([4, 5, 6]), 3, 0.9, "cpu"
+        replay, np.array([4, 5, 6]), 3, 0.9, CPU
     ).next_observations.unique().tolist() == [7]
 
 
@@ -70,7 +73,7 @@ def assert_matches_history(replay, history, n):
     }
     slots = np.flatnonzero(replay.tree.priorities)
     batch, codes, ngrams = (
-        _n_step_transitions(replay, slots, n, 0.5, "cpu"),
+        _n_step_transitions(replay, slots, n, 0.5, CPU),
         _replay_behaviours(replay, slots, n),
         [],
     )
@@ -134,7 +137,7 @@ def test_a_restored_replay_keeps_its_content_and_starts_a_new_episode():
     restored, _ = play([[(0, *GO)]], 0)
     restored.load_state_dict(replay.state_dict())
     restored.start(np.arange(1), np.zeros((1, 3, 8, 8), np.uint8))
-    batch = _n_step_transitions(restored, np.array([1]), 3, 0.5, "cpu")
+    batch = _n_step_transitions(restored, np.array([1]), 3, 0.5, CPU)
     assert (
         batch.rewards.item(),
         batch.discounts.item(),
