@@ -3,7 +3,9 @@
 python -m analysis.saliency RUN --count 20 --stride 4
 """
 
+import itertools
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,8 +13,9 @@ import torch.nn.functional as F
 import tyro
 from torch import Tensor, nn
 
-from algos.rainbow_expert import _stop
-from analysis.agents import _device_of
+from algos.rainbow_expert import ExpertNetwork, _stop
+from analysis._windows import WindowedExpert
+from analysis.agents import PixelAgent, _device_of
 from analysis.states import _agent_and_states
 
 _SIGMA, _BLUR_RADIUS, _MASK_RADIUS = 5, 2, 17
@@ -22,13 +25,65 @@ def _gaussian(offsets: Tensor, radius: int) -> Tensor:
     return torch.exp(-(offsets**2) / (2 * _SIGMA**2)) * (offsets.abs() <= radius)
 
 
-def _blur(frame: Tensor) -> Tensor:
-    """[C, H, W] -> [C, H, W], mirrored at the edges."""
-    line = _gaussian(
-        torch.arange(-_BLUR_RADIUS, _BLUR_RADIUS + 1, device=frame.device), _BLUR_RADIUS
+def _blur(frames: Tensor) -> Tensor:
+    """[N, C, H, W] -> [N, C, H, W], mirrored at the edges."""
+    line = _gaussian(torch.arange(-_BLUR_RADIUS, _BLUR_RADIUS + 1), _BLUR_RADIUS).to(frames)
+    padded = F.pad(frames, [_BLUR_RADIUS] * 4, "reflect")
+    for axis in (2, 3):
+        padded = padded.unfold(axis, len(line), 1) @ (line / line.sum())
+    return padded
+
+
+class _Perturbations(NamedTuple):
+    """At centre (r, c), the last channels of a state gain down[r] ⊗ across[c] × change."""
+
+    states: Tensor  # [N, C, H, W]
+    change: Tensor  # [N, newest channels, H, W]
+    down: Tensor  # [rows, H]
+    across: Tensor  # [columns, W]
+    wanted: Tensor  # [N, rows, columns]: the centres at which that changes anything.
+
+
+def _by_whole_passes(network: nn.Module, blurs: _Perturbations, batch_size: int) -> Tensor:
+    """For any network: one forward pass for each wanted centre. [N, rows, columns]."""
+    states, change, down, across, wanted = blurs
+    scores, before = torch.zeros_like(wanted, dtype=torch.float32), network(states).softmax(1)
+    for centres in wanted.nonzero().split(batch_size) if wanted.any() else ():
+        ids, rows, columns = centres.T
+        batch, masks = states[ids], down[rows, None, :, None] * across[columns, None, None, :]
+        batch[:, -change.shape[1] :] += masks * change[ids]
+        scores[ids, rows, columns] = (network(batch).softmax(1) - before[ids]).abs().sum(1)
+    return scores
+
+
+def _tiles(profiles: Tensor, side: int) -> list[tuple[slice, slice]]:
+    """Runs of neighbouring centres, each with the pixels that their masks cover."""
+    tiles = []
+    for start in range(0, len(profiles), side):
+        covered = profiles[start : start + side].any(0).nonzero()
+        tiles.append((slice(start, start + side), slice(int(covered[0]), int(covered[-1]) + 1)))
+    return tiles
+
+
+def _by_windows(
+    network: ExpertNetwork, actions: int | None, blurs: _Perturbations, side: int, batch_size: int
+) -> Tensor:
+    """The same scores, recomputing only what each tile of side × side centres can change."""
+    states, change, down, across, wanted = blurs
+    scores = torch.zeros_like(wanted, dtype=torch.float32)
+    expert, before = (
+        WindowedExpert(network, states, change),
+        network(states)[:, None, None, :actions],
     )
-    kernel = torch.outer(line, line) / line.sum() ** 2
-    return F.conv2d(F.pad(frame[:, None], [_BLUR_RADIUS] * 4, "reflect"), kernel[None, None])[:, 0]
+    for (rows, high), (columns, wide) in itertools.product(
+        _tiles(down, side), _tiles(across, side)
+    ):
+        tile = scores[:, rows, columns]
+        (touched,) = wanted[:, rows, columns].flatten(1).any(1).nonzero(as_tuple=True)
+        for ids in touched.split(max(1, batch_size // tile[0].numel())) if len(touched) else ():
+            after = expert.values(ids, down[rows], across[columns], (high, wide))[..., :actions]
+            tile[ids] = (after.softmax(3) - before[ids].softmax(3)).abs().sum(3)
+    return scores * wanted
 
 
 @torch.no_grad()
@@ -45,28 +100,32 @@ def saliency_maps(
     all of 3 (colour), or else 1 (a stack). A stride measures fewer pixels and interpolates.
     """
     device, (channels, height, width) = _device_of(network), states.shape[1:]
-    newest = slice(-(frame_channels or (3 if channels == 3 else 1)), None)
+    newest = frame_channels or (3 if channels == 3 else 1)
     # The mask is the product of a row profile and a column profile.
-    down, across = (
-        _gaussian(
-            torch.arange(size) - torch.arange(size)[(min(stride, size) - 1) // 2 :: stride, None],
-            _MASK_RADIUS,
-        ).to(device)
-        for size in (height, width)
-    )
-    maps = torch.zeros(len(states), 1, len(down), len(across), device=device)
-    for state, scores in zip(torch.as_tensor(states), maps[:, 0], strict=True):
-        state = state.to(device, torch.float32)
-        change = _blur(state[newest]) - state[newest]
+    profiles = []
+    for size in (height, width):
+        centres = torch.arange((min(stride, size) - 1) // 2, size, stride)
+        profiles.append(_gaussian(torch.arange(size) - centres[:, None], _MASK_RADIUS).to(device))
+    down, across = profiles
+    inner, actions = network, None
+    if isinstance(network, PixelAgent):
+        inner, actions = network.network, network.task["actions"]
+    side = max(1, 8 // stride)  # An expert's last units are 8 pixels apart.
+    maps = torch.zeros(len(states), len(down), len(across))
+    for first in range(0, len(states), 32):
+        batch = torch.as_tensor(states[first : first + 32]).to(device, torch.float32)
+        change = _blur(batch[:, -newest:]) - batch[:, -newest:]
         # Blurring a flat patch changes it by rounding alone: such pixels score exactly 0.
-        moved = (change.abs() > 1e-6 * state.abs().max()).any(0).float()
-        before = network(state[None]).softmax(1)
-        for centres in (down @ moved @ across.T).nonzero().split(batch_size):
-            rows, columns = centres.T
-            batch = state.repeat(len(centres), 1, 1, 1)
-            batch[:, newest] += down[rows, None, :, None] * across[columns, None, None, :] * change
-            scores[rows, columns] = (network(batch).softmax(1) - before).abs().sum(1)
-    return F.interpolate(maps, (height, width), mode="bilinear")[:, 0].cpu()
+        moved = (change.abs() > 1e-6 * batch.abs().amax((1, 2, 3), keepdim=True)).any(1)
+        blurs = _Perturbations(batch, change, down, across, down @ moved.float() @ across.T > 0)
+        # Windows pay once a tile has enough centres, over all the states, to fill a matrix product.
+        if type(inner) is ExpertNetwork and len(batch) * side**2 >= 32:
+            windows = batch_size * (4 if batch.is_cpu else 16)  # Each is far smaller than a pass.
+            scores = _by_windows(inner, actions, blurs, side, windows)
+        else:
+            scores = _by_whole_passes(network, blurs, batch_size)
+        maps[first : first + 32] = scores
+    return F.interpolate(maps[:, None], (height, width), mode="bilinear")[:, 0]
 
 
 def _rescale(maps: Tensor) -> Tensor:

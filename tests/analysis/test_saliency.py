@@ -4,6 +4,9 @@ import torch
 from scipy import ndimage
 from torch import nn
 
+from algos.rainbow_expert import ExpertNetwork
+from analysis import saliency
+from analysis.agents import PixelAgent
 from analysis.saliency import overlay, saliency_maps, salient_pixel_count
 
 
@@ -45,6 +48,28 @@ def test_maps_match_one_pass_for_each_pixel(channels, newest):
     fast = saliency_maps(network, state[None], batch_size=50)[0].numpy()
     assert fast == pytest.approx(slow_saliency(network, state, newest), abs=2e-6)
     assert fast.max() > 0.01 and not fast[:, 33:].any()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize(
+    ("shape", "count", "stride"),
+    [((4, 84, 84), 8, 4), ((3, 64, 64), 1, 1), ((3, 21, 21), 9, 3), ((4, 64, 64), 33, 16)],
+)
+def test_an_experts_windows_match_whole_passes(shape, count, stride, device, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    torch.manual_seed(0)
+    network = ExpertNetwork(shape, 5, "small").requires_grad_(False)
+    for parameter in network.parameters():
+        parameter += 0.05 * torch.randn_like(parameter)
+    agent = PixelAgent(network, {"actions": 3}).to(device)
+    states = np.random.default_rng(0).integers(256, size=(count, *shape), dtype=np.uint8)
+    states[0, :, :, 12:], states[1:2] = 90, 7
+    whole = saliency_maps(nn.Sequential(agent), states, stride)
+    if count < 32:
+        monkeypatch.setattr(saliency, "_by_whole_passes", None)
+    windows = saliency_maps(agent, states, stride, batch_size=16)
+    torch.testing.assert_close(windows, whole, atol=2e-5, rtol=1e-3)
+    assert whole.max() > 0.01 and not windows[0, :, 48:].any() and not windows[1:2].any()
 
 
 def test_a_stride_keeps_the_measured_pixels_in_place():
