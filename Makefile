@@ -22,16 +22,18 @@ Variables
   DEVICE     auto (default), cpu or cuda
   EXECUTOR   local (default) or slurm
   PROFILE    a Snakemake profile's folder
+  MINUTES    the longest time that a Slurm job asks for (default: 1440)
+  EDITED     refuse (default) or resume a checkpoint whose script has changed
   RESULTS    where everything goes (default: results)
   PYTHON     what sets up .venv (default: python3)
 endef
 
 # These reach the commands through the environment, so that neither make nor a shell reads them.
-_VARIABLES := SCALE PAPER GAMES SEEDS BUDGET JOBS DEVICE EXECUTOR PROFILE RESULTS TARGET
+_VARIABLES := SCALE PAPER GAMES SEEDS BUDGET JOBS DEVICE EXECUTOR PROFILE MINUTES EDITED RESULTS TARGET
 $(foreach v,$(_VARIABLES),$(eval override $(v) := $$(value $(v))))
 export _HELP $(_VARIABLES)
 _flag = $${$(1):+"--$(2)=$$$(1)"}
-_FLAGS := $(foreach v,scale paper games seeds budget jobs device executor profile results,\
+_FLAGS := $(foreach v,scale paper games seeds budget jobs device executor profile minutes edited results,\
   $(call _flag,$(shell echo $(v) | tr a-z A-Z),$(v)))
 
 PYTHON ?= python3
@@ -57,7 +59,7 @@ $(_READY): requirements.txt pyproject.toml
 
 reproduce-%: export _NAME = $*
 reproduce-%: $(_READY)
-	@$(_BIN)/python -m reproduce "$$_NAME" --install-qt $(_FLAGS)
+	@exec $(_BIN)/python -m reproduce "$$_NAME" --install-qt $(_FLAGS)
 
 list report audit: $(_READY)
 	@$(_BIN)/python -m reproduce $@ $(_FLAGS)
@@ -77,7 +79,7 @@ lint: $(_READY)
 
 bench: $(_READY)
 	@$(_BIN)/python -m reproduce._qt
-	@$(_BIN)/python -m tests.benchmarks.speed $(call _flag,DEVICE,device) $(call _flag,RESULTS,results)
+	@$(_BIN)/python -m tests.benchmarks $(call _flag,DEVICE,device) $(call _flag,RESULTS,results)
 
 docker-build:
 	docker build --tag $(IMAGE) .

@@ -261,7 +261,7 @@ def _next_task(args: Args, steps: list[int], current: int) -> int:
 class _Encoder(nn.Sequential):
     """The layers that see pixels. `_place` chooses how they run."""
 
-    layout, bfloat16 = torch.channels_last, False
+    layout, in_bfloat16 = torch.channels_last, False
     cached_rows: int | None = 128  # So many rows' activations stay in a CPU's cache.
 
     def encode(self, observations: Tensor) -> Tensor:
@@ -271,7 +271,7 @@ class _Encoder(nn.Sequential):
             parts = observations.split(self.cached_rows)
         device = observations.device.type
         lower = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
-        with lower() if self.bfloat16 else nullcontext():
+        with lower() if self.in_bfloat16 else nullcontext():
             parts = [self(part.contiguous(memory_format=self.layout) / 255) for part in parts]
         return (torch.cat(parts) if len(parts) > 1 else parts[0]).float()
 
@@ -327,7 +327,7 @@ def _place(
     module.to(device, memory_format=layout)  # type: ignore[call-overload]
     for encoder in module.modules():
         if isinstance(encoder, _Encoder):
-            encoder.layout, encoder.bfloat16 = layout, bfloat16
+            encoder.layout, encoder.in_bfloat16 = layout, bfloat16
             encoder.cached_rows = None if plain else encoder.cached_rows
 
 
@@ -676,9 +676,8 @@ def _write_atomically(path: Path, write: Callable[[Path], object]) -> None:
 
 
 def _write_json(path: Path, content: dict[str, Any]) -> None:
-    _write_atomically(
-        path, lambda file: file.write_text(json.dumps(content, indent=1, default=str))
-    )
+    text = json.dumps(content, indent=1, default=str)
+    _write_atomically(path, lambda file: file.write_text(text))
 
 
 def _read(path: Path, reader: Callable[[Path], Any]) -> Any:
@@ -689,11 +688,8 @@ def _read(path: Path, reader: Callable[[Path], Any]) -> Any:
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
-    config: dict[str, Any] = _read(
-        folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))
-    )
-    if config.get("format_version") != _FORMAT_VERSION:
-        found = config.get("format_version")
+    config = dict(_read(folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))))
+    if (found := config.get("format_version")) != _FORMAT_VERSION:
         _stop(f"{folder} has format version {found}; this script reads version {_FORMAT_VERSION}")
     return config
 
@@ -723,6 +719,8 @@ class _Run(ExitStack):
         self._refuse_other_runs()
         self._remove(".*.tmp")
         if (self.dir / "result.json").exists():
+            for weights in self.dir.glob("model.safetensors"):
+                _read(weights, partial(safetensors.safe_open, framework="pt"))
             self._remove("checkpoint.pt")
             print(f"{self.dir} is finished")
             return False
@@ -739,6 +737,15 @@ class _Run(ExitStack):
         if getattr(self.args, "learning_starts", 0) >= self.args.total_timesteps:
             self.bar.write("warning: --learning-starts is not below --total-timesteps", sys.stderr)
         return True
+
+    def __exit__(self, *failure: Any) -> None:
+        try:
+            super().__exit__(*failure)
+            error = failure[1]
+        except OSError as closing:
+            error = closing
+        if isinstance(error, OSError):
+            _stop(f"{error}; any checkpoint in {self.dir} is kept, and the same command resumes")
 
     def _note_signal(self, number: int, _frame: object) -> None:
         self.signal = number
@@ -770,9 +777,7 @@ class _Run(ExitStack):
         if (checkpoint := self.dir / "checkpoint.pt").exists():
             saved: dict[str, Any] = _read(checkpoint, load)
             if saved["script_sha256"] != self.sha256 and not self.args.allow_edited_script:
-                _stop(
-                    f"this script changed since {checkpoint}: pass --allow-edited-script to go on"
-                )
+                _stop(f"this script changed since {checkpoint}: pass --allow-edited-script")
             resume = {"step": saved["step"], "script_sha256": self.sha256}
             saved["resumes"].append(resume | _provenance(self.device))
             return saved
@@ -795,8 +800,8 @@ class _Run(ExitStack):
                 import wandb
             except ImportError:
                 _stop("--track needs Weights & Biases: pip install wandb")
-            options = {"name": self.dir.name, "config": self.settings, "sync_tensorboard": True}
-            self.callback(wandb.init(project=self.args.wandb_project_name, **options).finish)
+            start = partial(wandb.init, project=self.args.wandb_project_name, sync_tensorboard=True)
+            self.callback(start(name=self.dir.name, config=self.settings).finish)
         self.board = self.enter_context(SummaryWriter(str(self.dir), purge_step=self.step + 1))
         print(f"{'resuming' if self.step else 'training'} in {self.dir}", flush=True)
         self.bar = self.enter_context(tqdm(total=self.total_steps, initial=self.step, unit="step"))
@@ -838,7 +843,8 @@ class _Run(ExitStack):
         _write_atomically(self.dir / "checkpoint.pt", partial(torch.save, state))
         self.last_saved = time.monotonic()
         if self.signal:
-            self.bar.write(f"saved at step {self.step}; the same command resumes")
+            self.bar.close()
+            print(f"saved at step {self.step}; the same command resumes")
             raise SystemExit(128 + self.signal)
 
     def finish(self, network: nn.Module, about: dict[str, Any], scores: dict[str, Any]) -> None:

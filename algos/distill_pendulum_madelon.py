@@ -410,9 +410,8 @@ def _write_atomically(path: Path, write: Callable[[Path], object]) -> None:
 
 
 def _write_json(path: Path, content: dict[str, Any]) -> None:
-    _write_atomically(
-        path, lambda file: file.write_text(json.dumps(content, indent=1, default=str))
-    )
+    text = json.dumps(content, indent=1, default=str)
+    _write_atomically(path, lambda file: file.write_text(text))
 
 
 def _read(path: Path, reader: Callable[[Path], Any]) -> Any:
@@ -423,11 +422,8 @@ def _read(path: Path, reader: Callable[[Path], Any]) -> Any:
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
-    config: dict[str, Any] = _read(
-        folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))
-    )
-    if config.get("format_version") != _FORMAT_VERSION:
-        found = config.get("format_version")
+    config = dict(_read(folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))))
+    if (found := config.get("format_version")) != _FORMAT_VERSION:
         _stop(f"{folder} has format version {found}; this script reads version {_FORMAT_VERSION}")
     return config
 
@@ -457,6 +453,8 @@ class _Run(ExitStack):
         self._refuse_other_runs()
         self._remove(".*.tmp")
         if (self.dir / "result.json").exists():
+            for weights in self.dir.glob("model.safetensors"):
+                _read(weights, partial(safetensors.safe_open, framework="pt"))
             self._remove("checkpoint.pt")
             print(f"{self.dir} is finished")
             return False
@@ -473,6 +471,15 @@ class _Run(ExitStack):
         if getattr(self.args, "learning_starts", 0) >= self.args.total_timesteps:
             self.bar.write("warning: --learning-starts is not below --total-timesteps", sys.stderr)
         return True
+
+    def __exit__(self, *failure: Any) -> None:
+        try:
+            super().__exit__(*failure)
+            error = failure[1]
+        except OSError as closing:
+            error = closing
+        if isinstance(error, OSError):
+            _stop(f"{error}; any checkpoint in {self.dir} is kept, and the same command resumes")
 
     def _note_signal(self, number: int, _frame: object) -> None:
         self.signal = number
@@ -504,9 +511,7 @@ class _Run(ExitStack):
         if (checkpoint := self.dir / "checkpoint.pt").exists():
             saved: dict[str, Any] = _read(checkpoint, load)
             if saved["script_sha256"] != self.sha256 and not self.args.allow_edited_script:
-                _stop(
-                    f"this script changed since {checkpoint}: pass --allow-edited-script to go on"
-                )
+                _stop(f"this script changed since {checkpoint}: pass --allow-edited-script")
             resume = {"step": saved["step"], "script_sha256": self.sha256}
             saved["resumes"].append(resume | _provenance(self.device))
             return saved
@@ -529,8 +534,8 @@ class _Run(ExitStack):
                 import wandb
             except ImportError:
                 _stop("--track needs Weights & Biases: pip install wandb")
-            options = {"name": self.dir.name, "config": self.settings, "sync_tensorboard": True}
-            self.callback(wandb.init(project=self.args.wandb_project_name, **options).finish)
+            start = partial(wandb.init, project=self.args.wandb_project_name, sync_tensorboard=True)
+            self.callback(start(name=self.dir.name, config=self.settings).finish)
         self.board = self.enter_context(SummaryWriter(str(self.dir), purge_step=self.step + 1))
         print(f"{'resuming' if self.step else 'training'} in {self.dir}", flush=True)
         self.bar = self.enter_context(tqdm(total=self.total_steps, initial=self.step, unit="step"))
@@ -572,7 +577,8 @@ class _Run(ExitStack):
         _write_atomically(self.dir / "checkpoint.pt", partial(torch.save, state))
         self.last_saved = time.monotonic()
         if self.signal:
-            self.bar.write(f"saved at step {self.step}; the same command resumes")
+            self.bar.close()
+            print(f"saved at step {self.step}; the same command resumes")
             raise SystemExit(128 + self.signal)
 
     def finish(self, network: nn.Module, about: dict[str, Any], scores: dict[str, Any]) -> None:

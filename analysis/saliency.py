@@ -71,10 +71,8 @@ def _by_windows(
     """The same scores, recomputing only what each tile of side × side centres can change."""
     states, change, down, across, wanted = blurs
     scores = torch.zeros_like(wanted, dtype=torch.float32)
-    expert, before = (
-        WindowedExpert(network, states, change),
-        network(states)[:, None, None, :actions],
-    )
+    expert = WindowedExpert(network, states, change)
+    before = network(states)[:, None, None, :actions]
     for (rows, high), (columns, wide) in itertools.product(
         _tiles(down, side), _tiles(across, side)
     ):
@@ -146,10 +144,8 @@ def _picture(states: np.ndarray) -> np.ndarray:
 
 def overlay(states: np.ndarray, maps: Tensor) -> np.ndarray:
     """Dimmed grey frames, yellow where salient. [N, C, H, W], [N, H, W] -> bytes [N, H, W, 3]."""
-    grey, weight = (
-        0.7 * _picture(states).mean(3, keepdims=True),
-        0.7 * _rescale(maps).numpy()[..., None],
-    )
+    grey = 0.7 * _picture(states).mean(3, keepdims=True)
+    weight = 0.7 * _rescale(maps).numpy()[..., None]
     return (grey * (1 - weight) + np.array([255, 220, 0]) * weight).astype(np.uint8)
 
 

@@ -78,10 +78,8 @@ def _cssc() -> Iterator[list[str]]:
                     abs(mean - printed[method]) < 0.001,
                 )
                 if method != "base":
-                    stated, gain = (
-                        published.IMPROVEMENT[suite.name, split][method],
-                        100 * (mean / means["base"] - 1),
-                    )
+                    stated = published.IMPROVEMENT[suite.name, split][method]
+                    gain = 100 * (mean / means["base"] - 1)
                     yield _row(f"{what}, gain (%)", stated, f"{gain:.2f}", abs(gain - stated) < 0.5)
     games = published.games(published.ATARI)
     wins = sum(

@@ -47,10 +47,8 @@ class Comparison:
             return "not tested"
         if interval.n < 3:
             return "inconclusive"
-        low, high = (
-            -(self.margin or 0),
-            math.inf if self.margin is None or self.one_sided else self.margin,
-        )
+        low = -(self.margin or 0)
+        high = math.inf if self.margin is None or self.one_sided else self.margin
         if low < interval.low and interval.high < high:
             return "supported"
         return "contradicted" if interval.high < low or interval.low > high else "inconclusive"

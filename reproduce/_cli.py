@@ -2,8 +2,8 @@
 
 import os
 import sys
-import textwrap
 from pathlib import Path
+from textwrap import fill
 
 import tyro
 from tabulate import tabulate
@@ -13,14 +13,15 @@ from reproduce import _store
 from reproduce._audit import audit
 from reproduce._catalogue import TARGETS, require_games, select
 from reproduce._cost import Speeds, duration, estimate, load_speeds, summary
-from reproduce._execute import Machine, execute
+from reproduce._execute import execute
 from reproduce._jobs import Job, Measurement, unfinished
+from reproduce._machine import Machine
 from reproduce._measures import logs
 from reproduce._outcome import Outcome
 from reproduce._plan import describe_plan
 from reproduce._record import record
 from reproduce._report import write_report
-from reproduce._request import Request
+from reproduce._request import Request, choose
 from reproduce._target import Target
 
 
@@ -46,14 +47,8 @@ def _list(request: Request, speeds: Speeds) -> str:
     rows = []
     for target in TARGETS:
         jobs = unfinished(_wanted([target], request), Path(os.devnull))
-        rows.append(
-            [
-                target.paper,
-                target.name,
-                target.title,
-                duration(sum(estimate(j, speeds).seconds for j in jobs)),
-            ]
-        )
+        time = duration(sum(estimate(job, speeds).seconds for job in jobs))
+        rows.append([target.paper, target.name, target.title, time])
     table = tabulate(
         rows, ["PAPER", "target", "shows", f"one job at a time, SCALE={request.scale}"], "github"
     )
@@ -61,25 +56,26 @@ def _list(request: Request, speeds: Speeds) -> str:
 
 
 def _reproduce(
-    targets: list[Target], request: Request, results: Path, machine: Machine, install_qt: bool
+    targets: list[Target],
+    request: Request,
+    results: Path,
+    machine: Machine,
+    install_qt: bool,
+    edited: bool,
 ) -> None:
     speeds, wanted = load_speeds(results, machine.cuda), _wanted(targets, request)
     jobs = [job for job in unfinished(wanted, results) if not _reads_log(job)]
     if jobs:
         cost = f"{summary(jobs, speeds)} Times come from {speeds.source}. Logs: {results / 'logs'}"
-        print(
-            textwrap.fill(cost, 100, break_long_words=False, break_on_hyphens=False),
-            file=sys.stderr,
-        )
-    failures = execute(jobs, results, machine, speeds, install_qt)
-    _read_logs(wanted, results)
-    for target in targets:
-        outcome = Outcome(target, request, results)
-        files = outcome.write(results)
-        print(
-            f"\n{outcome.markdown()}\nWritten to {files[0].parent}: "
-            f"{', '.join(f.name for f in files)}"
-        )
+        print(fill(cost, 100, break_long_words=False, break_on_hyphens=False), file=sys.stderr)
+    failures = execute(jobs, results, machine, speeds, install_qt, edited)
+    with _store.locked(results):
+        _read_logs(wanted, results)
+        for target in targets:
+            outcome = Outcome(target, request, results)
+            files = outcome.write(results)
+            names = ", ".join(file.name for file in files)
+            print(f"\n{outcome.markdown()}\nWritten to {files[0].parent}: {names}")
     if failures:
         _stop("\n".join(failures))
 
@@ -98,6 +94,8 @@ def _command(
     profile: str = "",
     results: Path = Path("results"),
     install_qt: bool = False,
+    minutes: str = "1440",
+    edited: str = "refuse",
 ) -> None:
     """Train what is missing, measure, and print a table or figure beside the paper's.
 
@@ -115,33 +113,34 @@ def _command(
         profile: the folder of a Snakemake profile
         results: the folder for runs, measurements, logs, tables and figures
         install_qt: as root, install Qt 5 with apt-get if Procgen needs it
+        minutes: the longest time that a Slurm job asks for; a longer run is submitted again
+        edited: refuse or resume a checkpoint whose script has changed since
     """
     request, results = Request.parse(scale, games, seeds, budget), results.expanduser().resolve()
-    machine, verb = Machine.parse(jobs, device, executor, profile), "".join(words[:1]).lower()
+    machine = Machine.parse(jobs, device, executor, profile, minutes)
+    resume_edited = choose("EDITED", edited, ("refuse", "resume")) == "resume"
+    verb, speeds = "".join(words[:1]).lower(), load_speeds(results, machine.cuda)
     if verb in ("report", "audit", "list") and words[1:]:
         _stop(f"{verb} takes no target")
     if verb == "audit":
         print(*(table.markdown() for table in audit()), sep="\n\n")
     elif verb == "list":
-        print(_list(request, load_speeds(results, machine.cuda)))
+        print(_list(request, speeds))
     elif verb == "report":
-        _read_logs(_wanted(TARGETS, request), results)
-        print(write_report(request, results, load_speeds(results, machine.cuda)))
+        with _store.locked(results):
+            _read_logs(_wanted(TARGETS, request), results)
+            print(write_report(request, results, speeds))
     else:
         name = "".join(words[1:]) or "all" if verb in ("plan", "record") else "".join(words)
         targets = select(name, paper)
         require_games(targets, request)
         if verb == "plan":
-            print(
-                describe_plan(
-                    _wanted(targets, request), results, load_speeds(results, machine.cuda)
-                )
-            )
+            print(describe_plan(_wanted(targets, request), results, speeds))
         elif verb == "record":
             record(targets, request, results)
         else:
             results.mkdir(parents=True, exist_ok=True)
-            _reproduce(targets, request, results, machine, install_qt)
+            _reproduce(targets, request, results, machine, install_qt, resume_edited)
 
 
 def main() -> None:

@@ -84,7 +84,7 @@ def _pixel_cost(run: Run, seconds: dict[str, float]) -> Cost:
     frame = 84 * 84 if _is_atari(str(run.env_id)) else 3 * 64 * 64
     if run.algorithm == "ppo_cssc":
         rollout = args.num_envs * args.num_steps
-        activations = rollout / args.num_minibatches * 1.5 * 2**20
+        activations = rollout / args.num_minibatches * 2**20
         return Cost(
             seconds["start"] + time, _IDLE + rollout * frame + activations, 3e6 + steps, 8e6
         )
@@ -103,12 +103,12 @@ def _measurement_cost(job: Measurement, seconds: dict[str, float]) -> Cost:
         return Cost(seconds["start"] + work, _IDLE / 2, 1e5)
     states = options.get("states", 0)
     passes = states + len(options.get("levels", ())) * _EPISODE_STEPS
+    forward = seconds[f"{_key(run)} forward"]
+    work = passes * forward
     if "stride" in options:
-        passes += (
-            options.get("maps", states)
-            * ((84 if _is_atari(run.env_id) else 64) // options["stride"]) ** 2
-        )
-    work = passes * seconds[f"{_key(run)} forward"]
+        centres = ((84 if _is_atari(run.env_id) else 64) // options["stride"]) ** 2
+        each = seconds.get(f"{_key(run)} saliency", forward)  # Only experts have a faster way.
+        work += options.get("maps", states) * centres * each
     if "stride" not in options or "maps" in options:  # A classifier or an embedding.
         work += states * seconds["separability"]
     return Cost(seconds["start"] + work * len(job.after), _IDLE + states * 4e5, 1e5)

@@ -1,8 +1,10 @@
 """Measurements on disk: NAME.csv, and NAME.json, which is written last and says how it was made."""
 
+import fcntl
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,15 @@ from algos.rainbow_cssc import (
 )
 
 RECORDED = Path(__file__).parent / "recorded"
+
+
+@contextmanager
+def locked(results: Path) -> Iterator[None]:
+    """Commands on one results folder take turns at writing tables and the like."""
+    results.mkdir(parents=True, exist_ok=True)
+    with (results / ".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def read_json(path: Path) -> Any:

@@ -1,6 +1,10 @@
 """Stand-ins and small settings that several tests share."""
 
 import json
+import multiprocessing
+import os
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -27,6 +31,43 @@ SCRIPTS = {
         ppo_cssc,
     )
 }
+
+
+# New processes that need not import PyTorch again.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["envpool", "torch._dynamo", "tests.support"])
+
+
+def start_make(*words, environment=(), **options):
+    """make, on this virtual environment and in a process group of its own."""
+    clean = {name: os.environ[name] for name in ("PATH", "HOME")} | dict(environment)
+    command = ["make", f"_VENV={sys.prefix}", "-o", f"{sys.prefix}/.ready", *words]
+    return subprocess.Popen(command, cwd=ROOT, env=clean, process_group=0, text=True, **options)
+
+
+def make(*words, **options):
+    process = start_make(*words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+    output = process.communicate()
+    return subprocess.CompletedProcess(words, process.returncode, *output)
+
+
+def command(python, script, settings):
+    words = [str(python), str(script)]
+    for name, value in settings.items():
+        values = value if isinstance(value, tuple) else () if value is True else (value,)
+        words += [f"--{name.replace('_', '-')}", *map(str, values)]
+    return words
+
+
+def train_experts(folder):
+    """Barely trained experts on real games, by name."""
+    short = {"total_timesteps": 48, "learning_starts": 40, "final_episodes": 1}
+    for game in ("pong", "breakout", "bigfish"):
+        limit = {} if game == "bigfish" else {"max_episode_steps": 20}
+        rainbow_expert.train(rainbow_expert.Args(game, run_dir=folder / game, **short, **limit))
+    settings = {"repetitions": 2, "total_timesteps": 600, "run_dir": folder / "pendulum"}
+    c51_pendulum_madelon.train(c51_pendulum_madelon.Args((1, 2), **settings))
+    return {run.name: run for run in folder.iterdir()}
 
 
 def result(run):

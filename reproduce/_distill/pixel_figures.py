@@ -69,10 +69,8 @@ def _transfer_needs(request: Request) -> Iterator[Need]:
 
 
 def _draw_transfer(data: pd.DataFrame) -> Figure:
-    atari, procgen = (
-        [game for game in _games(data) if game not in _PROCGEN][:3],
-        [game for game in _games(data) if game in _PROCGEN],
-    )
+    atari = [game for game in _games(data) if game not in _PROCGEN][:3]
+    procgen = [game for game in _games(data) if game in _PROCGEN]
     rows = [("curves", atari)] * bool(atari) + [("own", procgen), ("other", procgen)] * bool(
         procgen
     )

@@ -33,10 +33,8 @@ def _pair(
     measure: Callable[[PixelAgent, np.ndarray], pd.DataFrame],
 ) -> pd.DataFrame:
     """`measure` of both networks, on the expert's task and saved states."""
-    teacher, observations = (
-        load_pixel_agent(expert, cuda=cuda),
-        load_states(expert, states).observations,
-    )
+    teacher = load_pixel_agent(expert, cuda=cuda)
+    observations = load_states(expert, states).observations
     agents = {"expert": teacher, "student": load_pixel_agent(student, teacher.task["name"], cuda)}
     return pd.concat(
         measure(agent, observations).assign(network=name) for name, agent in agents.items()

@@ -124,10 +124,8 @@ def test_a_stacked_update_equals_separate_updates_of_plain_networks(fast, slow):
     torch.manual_seed(0)
     network, other, batches = stacked(0), stacked(1), torch.randn(3, 3, 6, 63)
     batches[..., 60], batches[..., 62] = torch.randint(3, (3, 3, 6)), 0.99
-    start, optimizer = (
-        copy.deepcopy(network),
-        torch.optim.Adam(network.parameters(), 5e-3, eps=3.125e-4, fused=True),
-    )
+    start = copy.deepcopy(network)
+    optimizer = torch.optim.Adam(network.parameters(), 5e-3, eps=3.125e-4, fused=True)
     for rows in batches:
         optimizer.zero_grad()
         fast(network, other, rows).sum().backward()

@@ -21,11 +21,9 @@ from tests.support import scripted
 @given(st.integers(1, 9), st.integers(0, 99))
 def test_advantages_are_discounted_sums_of_errors_within_an_episode(steps, seed):
     rng = np.random.default_rng(seed)
-    rewards, last, values = (
-        rng.normal(size=(steps, 2)),
-        rng.normal(size=(steps, 2)),
-        rng.normal(size=(steps + 1, 2)),
-    )
+    rewards = rng.normal(size=(steps, 2))
+    last = rng.normal(size=(steps, 2))
+    values = rng.normal(size=(steps + 1, 2))
     ended, slow = rng.random((steps, 2)) < 0.3, np.zeros((steps, 2))
     for t, env in np.ndindex(steps, 2):
         for k in range(t, steps):
@@ -59,10 +57,8 @@ def test_clipped_losses_match_the_reference():
     mean, sd, slow = batch.advantages.mean().item(), batch.advantages.std().item(), []
     for i in range(40):
         probs, old, new = logits[i].softmax(0).tolist(), batch.values[i].item(), values[i].item()
-        ratio, advantage = (
-            probs[actions[i]] / math.exp(batch.log_probs[i]),
-            (batch.advantages[i].item() - mean) / sd,
-        )
+        ratio = probs[actions[i]] / math.exp(batch.log_probs[i])
+        advantage = (batch.advantages[i].item() - mean) / sd
         surrogate = advantage * (min(ratio, 1.2) if advantage > 0 else max(ratio, 0.8))
         errors = [
             (v - old - batch.advantages[i].item()) ** 2

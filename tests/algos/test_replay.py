@@ -18,11 +18,9 @@ def fill(games, capacity, steps, rng):
     replay, ids, history = _Replay(capacity, games), np.arange(len(games.returns)), []
     replay.start(ids, games.observations)
     for _ in range(steps):
-        seen, slots, actions = (
-            games.observations.copy(),
-            replay.heads.copy(),
-            rng.integers(2, size=len(ids)),
-        )
+        seen = games.observations.copy()
+        slots = replay.heads.copy()
+        actions = rng.integers(2, size=len(ids))
         step = games.step(actions)
         replay.add(actions, step, step.terminated | step.life_lost, games.observations)
         history.append((slots, seen, actions, step))
@@ -72,11 +70,9 @@ def assert_matches_history(replay, history, n):
         slot: (t, env) for t, (slots, *_) in enumerate(history) for env, slot in enumerate(slots)
     }
     slots = np.flatnonzero(replay.tree.priorities)
-    batch, codes, ngrams = (
-        _n_step_transitions(replay, slots, n, 0.5, CPU),
-        _replay_behaviours(replay, slots, n),
-        [],
-    )
+    batch = _n_step_transitions(replay, slots, n, 0.5, CPU)
+    codes = _replay_behaviours(replay, slots, n)
+    ngrams = []
     for row, (t, env) in enumerate(latest[slot] for slot in slots):
         total, discount, actions = 0, 1, []
         for _, _, played, step in history[t : t + n]:

@@ -5,11 +5,11 @@ import fcntl
 import itertools
 import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
 import sys
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -18,17 +18,8 @@ import torch
 
 from algos import c51_pendulum_madelon as c51
 from algos import distill_amn, distill_pendulum_madelon, rainbow_cssc, rainbow_expert
-from tests.support import SCRIPTS, result, tiny_settings
-
-
-def command(script, settings):
-    words = [sys.executable, str(script)]
-    for name, value in settings.items():
-        words += [
-            f"--{name.replace('_', '-')}",
-            *map(str, value if isinstance(value, tuple) else [] if value is True else [value]),
-        ]
-    return words
+from tests.checks.kills import kill_script
+from tests.support import SCRIPTS, command, result, tiny_settings
 
 
 def rows(run):
@@ -58,7 +49,7 @@ def test_a_script_copied_alone_trains_and_repeats_its_result(name, experts, tmp_
     folder = tmp_path / "my café"
     folder.mkdir()
     settings = tiny_settings(name, experts)
-    words = command(shutil.copy(SCRIPTS[name].__file__, folder), settings)
+    words = command(sys.executable, shutil.copy(SCRIPTS[name].__file__, folder), settings)
     subprocess.run(words, cwd=folder, check=True)
     (run,) = (folder / "runs").iterdir()
     files = {file.name for file in run.iterdir() if not file.name.startswith((".", "events"))}
@@ -94,29 +85,10 @@ def test_sigterm_saves_and_the_same_command_resumes(name, experts, tmp_path):
             assert (whole / file).read_bytes() == (args.run_dir / file).read_bytes()
 
 
-@pytest.mark.parametrize("name", ["c51_pendulum_madelon", "distill_pendulum_madelon"])
-def test_a_killed_pendulum_run_resumes_to_identical_weights(name, experts, tmp_path):
-    script, settings, cut = (
-        SCRIPTS[name],
-        tiny_settings(name, experts) | {"total_timesteps": 2_000},
-        tmp_path / "cut",
-    )
-    process = subprocess.Popen(
-        command(script.__file__, settings | {"run_dir": cut, "checkpoint_seconds": 0})
-    )
-    while process.poll() is None and not ((cut / "checkpoint.pt").exists() and len(rows(cut)) > 5):
-        time.sleep(0.02)
-    process.kill()
-    assert process.wait() == -signal.SIGKILL
-    with (cut / "episodes.csv").open("a") as file:
-        file.write("12,1,a torn ro")
-    whole, _ = (
-        script.train(script.Args(**settings, run_dir=folder))
-        for folder in (tmp_path / "whole", cut)
-    )
-    assert result(cut)["resumes"][0]["step"] > 0
-    for file in ("model.safetensors", "episodes.csv"):
-        assert (whole / file).read_bytes() == (cut / file).read_bytes()
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_run_survives_kill_9_at_any_moment(name, experts, tmp_path):
+    counts = kill_script(name, experts, tmp_path, kills=3, rng=np.random.default_rng(0))
+    assert counts["kills"] >= 3 and counts["resumes"] > 0
 
 
 def test_ppos_reward_scale_is_in_the_checkpoint(experts, tmp_path):
@@ -179,16 +151,29 @@ def test_a_truncated_checkpoint_is_named_and_kept(paused):
     assert (paused.run_dir / "checkpoint.pt").stat().st_size == 999
 
 
-def test_a_failed_save_keeps_the_previous_checkpoint(paused, monkeypatch):
-    def full_disk(state, path):
-        path.write_bytes(b"half")
-        raise OSError(28, "No space left on device")
+@pytest.mark.parametrize("room", [10, 20_000])
+def test_a_full_disk_keeps_the_previous_checkpoint(paused, room):
+    """With room for neither the logs nor a checkpoint, and with room for the logs alone."""
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
     before = (paused.run_dir / "checkpoint.pt").read_bytes()
-    monkeypatch.setattr(torch, "save", full_disk)
-    with pytest.raises(SystemExit, match="No space left"):
-        c51.train(replace(paused, checkpoint_seconds=0))
-    assert (paused.run_dir / "checkpoint.pt").read_bytes() == before
+    settings = {"levels": 1, "total_timesteps": 600, "checkpoint_seconds": 0}
+    words = command(sys.executable, c51.__file__, settings | {"run_dir": paused.run_dir})
+    full = subprocess.run(
+        words, preexec_fn=limit_files, capture_output=True, text=True, timeout=120
+    )
+    assert full.returncode == 1 and full.stderr.splitlines()[-1].startswith("error: ")
+    assert "is kept" in full.stderr and (paused.run_dir / "checkpoint.pt").read_bytes() == before
+    assert result(c51.train(paused))["resumes"][0]["step"] == 200
+
+
+def test_a_finished_runs_truncated_weights_are_named_and_kept(paused):
+    os.truncate(c51.train(paused) / "model.safetensors", 999)
+    with pytest.raises(SystemExit, match=r"cannot read .*model\.safetensors"):
+        c51.train(paused)
+    assert (paused.run_dir / "model.safetensors").stat().st_size == 999
 
 
 def test_a_checkpoint_cannot_run_code(paused, tmp_path):

@@ -63,10 +63,8 @@ def test_embeddings_keep_clusters_apart(method):
 
 
 def test_the_ranked_share_matches_counting_every_triplet():
-    features, codes = (
-        np.random.default_rng(0).integers(3, size=(9, 2)),
-        np.array([0, 0, 0, 1, 1, 2, -1, -1, 1]),
-    )
+    features = np.random.default_rng(0).integers(3, size=(9, 2))
+    codes = np.array([0, 0, 0, 1, 1, 2, -1, -1, 1])
     shares = [
         np.mean(
             [

@@ -40,10 +40,8 @@ def linear(*shape):
 
 @pytest.mark.parametrize(("channels", "newest"), [(3, slice(None)), (4, slice(3, 4))])
 def test_maps_match_one_pass_for_each_pixel(channels, newest):
-    state, network = (
-        np.random.default_rng(0).integers(256, size=(channels, 12, 44), dtype=np.uint8),
-        linear(channels, 12, 44),
-    )
+    state = np.random.default_rng(0).integers(256, size=(channels, 12, 44), dtype=np.uint8)
+    network = linear(channels, 12, 44)
     state[:, :, 14:] = 90
     fast = saliency_maps(network, state[None], batch_size=50)[0].numpy()
     assert fast == pytest.approx(slow_saliency(network, state, newest), abs=2e-6)

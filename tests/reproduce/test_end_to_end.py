@@ -2,10 +2,8 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -19,21 +17,9 @@ from reproduce._outcome import Outcome
 from reproduce._record import record, recorded_request
 from reproduce._report import write_report
 from reproduce._request import Request
-from tests.support import ROOT, SCRIPTS
+from tests.support import SCRIPTS, make
 
 SMOKE = Request("smoke")
-
-
-def make(*words):
-    clean = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME")}
-    venv = Path(sys.prefix)
-    return subprocess.run(
-        ["make", f"_VENV={venv}", "-o", venv / ".ready", *words],
-        cwd=ROOT,
-        env=clean,
-        capture_output=True,
-        text=True,
-    )
 
 
 def stamps(results):

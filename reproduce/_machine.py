@@ -1,0 +1,60 @@
+"""Where and how jobs run. None of it affects which runs they are."""
+
+import importlib.util
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import joblib
+import torch
+
+from algos.rainbow_cssc import _stop
+from reproduce._request import choose, count
+
+# A small run leaves a GPU idle while its games step, and the largest takes about 3 GB of it.
+_JOBS_A_GPU = 4
+
+
+@dataclass(frozen=True)
+class Machine:
+    jobs: int
+    threads: int  # Of a local job.
+    cuda: bool
+    gpus: tuple[str, ...]  # That local jobs spread over, as CUDA_VISIBLE_DEVICES names them.
+    slurm: bool
+    profile: Path | None
+    minutes: int  # The most that a Slurm job asks for.
+
+    @classmethod
+    def parse(
+        cls,
+        jobs: str = "",
+        device: str = "auto",
+        executor: str = "local",
+        profile: str = "",
+        minutes: str = "1440",
+    ) -> "Machine":
+        slurm = choose("EXECUTOR", executor, ("local", "slurm")) == "slurm"
+        device = choose("DEVICE", device, ("auto", "cpu", "cuda"))
+        if slurm and not importlib.util.find_spec("snakemake_executor_plugin_slurm"):
+            install = f"{sys.executable} -m pip install snakemake-executor-plugin-slurm"
+            _stop(f"EXECUTOR=slurm needs: {install}")
+        if device == "cuda" and not slurm and not torch.cuda.is_available():
+            _stop("DEVICE=cuda, but PyTorch finds no GPU here")
+        folder = Path(profile).expanduser().resolve() if profile else None
+        if folder and not folder.is_dir():
+            _stop(f"PROFILE must be a Snakemake profile's folder; {folder} is not one")
+        cuda = device == "cuda" or (device == "auto" and torch.cuda.is_available())
+        gpus, limit = _gpus() if cuda and not slurm else (), count("MINUTES", minutes)
+        asked = count("JOBS", jobs) if jobs.strip() else None
+        if slurm:
+            return cls(asked or 100, 1, cuda, gpus, slurm, folder, limit)
+        cores = joblib.cpu_count()  # Unlike the standard library, it sees a container's quota.
+        at_once = min(cores, asked or _JOBS_A_GPU * len(gpus) or cores)
+        return cls(at_once, cores // at_once, cuda, gpus, slurm, folder, limit)
+
+
+def _gpus() -> tuple[str, ...]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
+    return tuple(visible[i] if visible else str(i) for i in range(torch.cuda.device_count()))

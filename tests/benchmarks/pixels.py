@@ -1,0 +1,109 @@
+"""Each pixel script against itself with --plain, and where its time goes."""
+
+from dataclasses import replace
+from unittest import mock
+
+import torch
+from tabulate import tabulate
+
+from algos import distill_amn, ppo_cssc, rainbow_cssc, rainbow_expert
+from reproduce._cost import speed_key
+from tests.benchmarks.timing import in_new_process, quietly, seconds, steady_state
+from tests.support import SCRIPTS
+
+_PHASES = {
+    "environment": ["_Games.step"],
+    "acting": ["_act", "_sample_actions", "RainbowNetwork.resample_noise"],
+    "replay": ["_Replay.add", "_Replay.sample", "_Replay.observations", "_Replay.prioritise"],
+    "update": ["_Update.__call__"],
+    "behaviours": ["_replay_behaviours", "_rollout_behaviours"],
+}
+_GPU_VARIANTS = ["bfloat16", "compile", "cuda_graphs", "bfloat16 compile cuda_graphs"]
+
+
+def _phases(script):
+    for name, paths in _PHASES.items():
+        for owner, _, attribute in (path.rpartition(".") for path in paths):
+            if hasattr(script, owner or attribute):
+                yield name, getattr(script, owner) if owner else script, attribute
+
+
+def _cssc_seconds(script, args, network, shape):
+    """Drawing an update's triplets, their loss, and its gradient as far as the features."""
+    size = getattr(args, "batch_size", 0) or args.num_envs * args.num_steps // args.num_minibatches
+    device = next(network.parameters()).device
+    with torch.no_grad():
+        features = network.features(torch.randint(256, (size, *shape), device=device))
+    inputs = torch.randint(16, (size,), device=device), torch.rand(size, 2, device=device)
+
+    def run():
+        script._cssc_terms(features.detach().requires_grad_(), *inputs)[0].mean().backward()
+
+    run()
+    return seconds(run, 20)
+
+
+def _time(args, shape, first, last):
+    script = SCRIPTS[args._algorithm]
+    with mock.patch.object(script, "_place", wraps=script._place) as place:
+        steady = steady_state(script, args, first, last, list(_phases(script)))
+    network = next(
+        module for module in place.call_args[0][0].modules() if hasattr(module, "features")
+    )
+    shares = dict(steady.shares)
+    if hasattr(args, "cssc_coef"):
+        inside = _cssc_seconds(script, args, network, shape) * steady.calls["update"]
+        inside /= steady.seconds * (last - first)
+        shares |= {"CSSC": inside + shares.pop("behaviours"), "update": shares["update"] - inside}
+    batch = torch.randint(256, (128, *shape), dtype=torch.uint8, device=place.call_args[0][1])
+    with torch.no_grad():
+        forward = min(seconds(lambda: network.eval()(batch)) for _ in range(3)) / 128
+    return steady._replace(shares=shares), forward
+
+
+def _cases(folder, cuda):
+    """Each script with its paper's network, batch and ratio of updates to steps."""
+    for game, encoder in (
+        ("Pong-v5", "nature"),
+        ("BigfishEasy-v0", "nature"),
+        ("BigfishEasy-v0", "small"),
+    ):
+        small = {"encoder": "small"} if encoder == "small" else {}
+        expert = folder / f"{game}-{encoder}"
+        with quietly():
+            untrained = {"total_timesteps": 8, "final_episodes": 0, "run_dir": expert}
+            rainbow_expert.train(rainbow_expert.Args(game, **untrained, **small))
+        early = {"learning_starts": 64, "exploration_steps": 1}
+        cheap = {"batch_size": 32, "train_frequency": 4, "num_envs": 4} if small else {}
+        steps = 160, 8_160 if cuda else 1_120 if small else 480
+        yield game, encoder, rainbow_expert.Args(game, **early, **small), steps
+        yield game, encoder, distill_amn.Args((expert,), **early), steps
+        rainbow = rainbow_cssc.Args(game, learning_starts=64, eval_frequency=0, **small, **cheap)
+        yield game, encoder, rainbow, steps
+        if game != "Pong-v5":
+            # On a CPU, a rollout is one of the paper's eight minibatches.
+            rollout = {} if cuda else {"num_steps": 32, "num_minibatches": 1}
+            ppo = ppo_cssc.Args(game, eval_frequency=0, **rollout, **small)
+            size = ppo.num_envs * ppo.num_steps
+            yield game, encoder, ppo, (2 * size, (6 if cuda or small else 3) * size)
+
+
+def measure(folder, cuda):
+    results, rows, columns = {}, [], ["environment", "acting", "replay", "update", "CSSC"]
+    for game, encoder, args, steps in _cases(folder, cuda):
+        key, times = speed_key(args._algorithm, game, encoder), {}
+        shape = (4, 84, 84) if game == "Pong-v5" else (3, 64, 64)
+        for variant in ["plain", "", *(_GPU_VARIANTS if cuda and encoder != "small" else [])]:
+            flags = dict.fromkeys(variant.split(), True)
+            own = replace(args, run_dir=folder / f"{key} {variant}", cuda=cuda, **flags)
+            steady, forward = in_new_process(_time, own, shape, *steps)
+            times[variant], shares = steady.seconds, steady.shares
+            if not variant:
+                results |= {key: steady.seconds, f"{key} forward": forward}
+            rows.append([key, variant or "default", f"{1 / steady.seconds:,.1f}"])
+            rows[-1] += [f"{times['plain'] / steady.seconds:.2f}", f"{steady.warm_up:.0f}"]
+            rows[-1] += [f"{shares[name]:.1%}" if name in shares else "" for name in columns]
+            rows[-1] += [f"{shares['CSSC'] / shares['update']:.1%}" if "CSSC" in shares else ""]
+    header = ["script", "paths", "steps/s", "× plain", "warm-up s", *columns, "CSSC/update"]
+    print(tabulate(rows, header, disable_numparse=True), end="\n\n")
+    return results

@@ -1,0 +1,123 @@
+"""Commands that are interrupted, doubled or short of time, and how they share a machine."""
+
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+from reproduce import _execute, _machine
+from reproduce._catalogue import select
+from reproduce._cli import _wanted
+from reproduce._cost import load_speeds
+from reproduce._jobs import in_order
+from reproduce._machine import Machine
+from reproduce._request import Request
+from reproduce._worker import _seconds
+from tests.checks.kills import TARGET, interrupt_make, training
+from tests.support import ROOT, result, start_make
+
+
+def test_make_survives_ctrl_c_and_kill_9_and_two_commands_share_the_rest(tmp_path):
+    for begun, way in enumerate(("Ctrl-C", "kill -9 of everything")):
+        assert interrupt_make(tmp_path, way, lambda begun=begun: training(tmp_path) > begun)
+        assert len(list(tmp_path.glob("runs/*/checkpoint.pt"))) == 1
+    both = [start_make(*TARGET, f"RESULTS={tmp_path}", stdout=subprocess.PIPE) for _ in range(2)]
+    tables = [process.communicate()[0] for process in both]
+    assert [process.returncode for process in both] == [0, 0]
+    assert tables[0] == tables[1] and "Incomplete" not in tables[0]
+    runs = sorted(tmp_path.glob("runs/*"))
+    assert training(tmp_path) == len(runs) + 2 and len(result(runs[0])["resumes"]) == 1
+    # Each of 60 experts played 5 episodes and was evaluated on 50.
+    assert len((runs[0] / "episodes.csv").read_text().splitlines()) == 1 + 60 * 55
+
+
+def workers(folder, code, names, **plan):
+    for state in ("started", "failed", "paused"):
+        (folder / state).mkdir()
+    job = {"command": [sys.executable, "-c", code], "mark": "none", "resumes": True}
+    jobs = {name: job | {"log": f"{name}.log"} for name in names}
+    plan = {"jobs": jobs, "slurm": False, "slots": 1, "gpus": []} | plan
+    (folder / "plan.json").write_text(json.dumps(plan))
+    script = ROOT / "reproduce" / "_worker.py"
+    return [subprocess.Popen([sys.executable, script, name], cwd=folder) for name in names]
+
+
+def test_jobs_keep_to_the_slots_and_spread_over_the_gpus(tmp_path):
+    code = "import os, time; print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); time.sleep(99)"
+    processes, gpus = workers(tmp_path, code, "abcde", slots=4, gpus=["3", "7"]), []
+    while len(gpus) < 4:
+        time.sleep(0.1)
+        gpus = [line for log in tmp_path.glob("*.log") for line in log.read_text().splitlines()[1:]]
+    time.sleep(1)
+    assert sorted(gpus) == ["3", "3", "7", "7"] and len(list(tmp_path.glob("started/*"))) == 4
+    (tmp_path / "stop").touch()
+    assert [process.wait() for process in processes] == [1] * 5
+    assert not list(tmp_path.glob("failed/*"))
+
+
+def test_a_job_is_told_to_save_before_slurms_limit(tmp_path, monkeypatch):
+    (tmp_path / "squeue").write_text("#!/bin/sh\necho 0:03")
+    (tmp_path / "squeue").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    (process,) = workers(tmp_path, "import time; time.sleep(99)", "a", slurm=True)
+    assert process.wait() == 1 and (tmp_path / "paused" / "a").exists()
+
+
+def test_slurms_times():
+    assert [*map(_seconds, ["0:07\n", "2-01:00:30", "UNLIMITED"])] == [7, 176_430, float("inf")]
+
+
+@pytest.mark.parametrize(("steps", "failed"), [([1, 2, None], False), ([1, 2, 2], True)])
+def test_a_paused_run_is_submitted_again_while_it_gets_further(
+    steps, failed, tmp_path, monkeypatch
+):
+    wanted = _wanted(select("table1", "distill"), Request("smoke"))
+    expert, *later = jobs = in_order(wanted)
+    rounds = iter(steps)
+
+    def one_round(plan, results, machine):
+        assert list(plan["jobs"]) == [job.name for job in jobs]
+        (results / "logs" / f"{expert.name}.log").write_text(
+            f"saved at step {(step := next(rounds))}"
+        )
+        for job in [] if step else jobs:
+            job.mark(results).parent.mkdir(parents=True, exist_ok=True)
+            job.mark(results).touch()
+        return {"failed": set(), "paused": {expert.name}}
+
+    monkeypatch.setattr(_execute, "_round", one_round)
+    messages = _execute.execute(
+        jobs, tmp_path, Machine.parse(), load_speeds(tmp_path, False), False, False
+    )
+    assert (
+        later
+        and not list(rounds)
+        and ["raise MINUTES" in text for text in messages] == [True] * failed
+    )
+
+
+@pytest.mark.parametrize(
+    ("jobs", "gpus", "expected"),
+    [("", 0, (16, 1)), ("3", 0, (3, 5)), ("99", 0, (16, 1)), ("", 2, (8, 2))],
+)
+def test_local_jobs_never_take_more_than_the_cores(jobs, gpus, expected, monkeypatch):
+    monkeypatch.setattr(_machine.joblib, "cpu_count", lambda: 16)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 2")
+    machine = Machine.parse(jobs)
+    assert (machine.jobs, machine.threads, machine.gpus) == (*expected, ("5", "2")[:gpus])
+
+
+def test_snakemake_gets_the_memory_there_is_and_a_job_too_large_is_refused(tmp_path, monkeypatch):
+    jobs = in_order(_wanted(select("table2", "cssc"), Request("core")))
+    arguments = jobs, tmp_path, Machine.parse(device="cpu"), load_speeds(tmp_path, False), False
+    monkeypatch.setattr(_execute, "_memory_bytes", lambda: 10_000 * 2**20)
+    assert "mem_mb=9300" in _execute._snakemake(arguments[2], _execute._plan(*arguments))
+    monkeypatch.setattr(_execute, "_memory_bytes", lambda: 4_000 * 2**20)
+    with pytest.raises(SystemExit, match=r"needs about 7,\d+ MB of memory, of 4,000"):
+        _execute._plan(*arguments)
