@@ -92,7 +92,8 @@ class WindowedExpert:
             if isinstance(layer, nn.Conv2d):
                 self.layers.append(_Layer(layer, seen))
         self.hidden = network.head[:2](seen)
-        self.dense = network.head[1].get_parameter("weight").T.contiguous()
+        dense, _, output, self.bias = network.head.parameters()
+        self.dense, self.output = dense.T.contiguous(), output.T.contiguous()
         # What each tap of the first kernel makes of the unmasked change: [w, h, outputs, N, taps].
         first, weight = self.layers[0], next(network.convolutions.parameters())
         padded = F.pad(change / 255, [first.padding, first.kernel] * 2)
@@ -128,7 +129,11 @@ class WindowedExpert:
         (y, x, channel), (rows, columns) = changed.units.T, changed.window
         height, width = self.layers[-1].size
         features = (channel * height + y + rows.start) * width + x + columns.start
-        hidden = self.hidden[ids].repeat_interleave(len(down) * len(across), 0)
-        hidden.addmm_(changed.differences.T, self.dense.index_select(0, features))
-        probs = self.network.head[2:](hidden).unflatten(1, (-1, 51)).softmax(-1)
+        hidden = self.hidden[ids].T.repeat_interleave(len(down) * len(across), 1)
+        hidden.addmm_(self.dense.index_select(0, features).T, changed.differences)
+        (on,) = (hidden.amax(1) > 0).nonzero(as_tuple=True)
+        logits = self.bias.addmm(
+            hidden.index_select(0, on).relu_().T, self.output.index_select(0, on)
+        )
+        probs = logits.unflatten(1, (-1, 51)).softmax(-1)
         return (probs @ self.network.support).view(len(ids), len(down), len(across), -1)

@@ -40,14 +40,8 @@ def _draw(curves: pd.DataFrame) -> Figure:
     for panel, (task, rows) in zip(axes, groups, strict=False):
         for (arm, split), own in rows.groupby(["arm", "split"]):
             runs = own.pivot(index="step", columns="unit", values="return").ffill().dropna()
-            _style.band(
-                panel,
-                runs.index,
-                runs.to_numpy(),
-                f"{arm}, {split}",
-                arm == "candidate",
-                split == "test",
-            )
+            colour, dash = arm == "candidate", split == "test"
+            _style.band(panel, runs.index, runs.to_numpy(), f"{arm}, {split}", colour, dash)
         panel.set(title=task, xlabel="agent steps", ylabel="return (mean ± sd)")
     _style.legend(figure, axes)
     return figure

@@ -23,9 +23,8 @@ def read_episodes(run: Path) -> pd.DataFrame:
 def _curves(episodes: pd.DataFrame, steps: int, points: int = 100) -> pd.DataFrame:
     """Mean returns by agent, task, split and step, with training episodes pooled into `points`."""
     pooled = np.ceil(episodes["step"] * points / steps) * steps // points
-    episodes = episodes.assign(
-        step=episodes["step"].where(episodes["split"] != "train", pooled.astype(int))
-    )
+    step = episodes["step"].where(episodes["split"] != "train", pooled.astype(int))
+    episodes = episodes.assign(step=step)
     return episodes.groupby(["agent", "task", "split", "step"], as_index=False)["return"].mean()
 
 
@@ -38,8 +37,5 @@ def _final_returns(episodes: pd.DataFrame) -> pd.Series:
     """By task and split: the evaluations that end a run, and under "train" its last episodes."""
     closing = episodes["split"].isin(["final_train", "final_test", "eval"])
     closing &= episodes["step"] == episodes["step"].max()
-    return (
-        pd.concat([episodes[closing], _last_training(episodes)])
-        .groupby(["task", "split"])["return"]
-        .mean()
-    )
+    final = pd.concat([episodes[closing], _last_training(episodes)])
+    return final.groupby(["task", "split"])["return"].mean()

@@ -49,10 +49,8 @@ def _main(run: Path, /, first_level: int = 100, count: int = 100, cuda: bool = T
     levels = range(first_level, first_level + count)
     if "pendulum" in _read_config(run.expanduser())["algorithm"]:
         for each in load_pendulum_agents(run):
-            print(
-                f"seed {each.seed}, levels {each.levels}: "
-                f"{pendulum_returns(each, levels).mean():.1f}"
-            )
+            score = pendulum_returns(each, levels).mean()
+            print(f"seed {each.seed}, levels {each.levels}: {score:.1f}")
         return
     agent = load_pixel_agent(run, cuda=cuda)
     if _is_atari(env_id := agent.task["env_id"]):

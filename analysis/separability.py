@@ -43,9 +43,8 @@ def separability(features: np.ndarray, actions: np.ndarray) -> Separability:
     majority = 100 * commonest / len(actions)
     if commonest < 5:
         return Separability(np.nan, np.nan, majority)
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # A rare action is simply absent from some folds.
+    # It warns of a rare action, which is simply absent from some folds.
+    with warnings.catch_warnings(action="ignore"):
         folds = list(RepeatedStratifiedKFold(n_repeats=2, random_state=0).split(features, actions))
     features = features.astype(np.float64)
     gram, scores = features @ features.T, []

@@ -55,14 +55,12 @@ def _main(
     agent = load_pixel_agent(run, task, cuda)
     if level is not None and _is_atari(agent.task["env_id"]):
         _stop(f"--level does not apply to {agent.task['env_id']}")
-    states = _episode(
-        agent, steps, seed, **({} if level is None else {"num_levels": 1, "start_level": level})
-    )
+    options = {} if level is None else {"num_levels": 1, "start_level": level}
+    states = _episode(agent, steps, seed, **options)
     pictures = _picture(states)
     if saliency:
-        pictures = np.concatenate(
-            [pictures, overlay(states, saliency_maps(agent, states, stride))], 2
-        )
+        shaded = overlay(states, saliency_maps(agent, states, stride))
+        pictures = np.concatenate([pictures, shaded], 2)
     first, *rest = (Image.fromarray(picture.repeat(4, 0).repeat(4, 1)) for picture in pictures)
     output.parent.mkdir(parents=True, exist_ok=True)
     first.save(output, save_all=True, append_images=rest, duration=70, loop=0)

@@ -25,35 +25,20 @@ def _distillation() -> Iterator[list[str]]:
             for (few, a), (many, b) in pairwise(students)
             if b <= a
         ]
-        yield _row(
-            f"Table 5, {name}, as levels are added",
-            "rises monotonically",
-            "; ".join(falls) or "rises",
-            not falls,
-        )
+        what, found = f"Table 5, {name}, as levels are added", "; ".join(falls) or "rises"
+        yield _row(what, "rises monotonically", found, not falls)
         behind = [size for size, mean in students if mean <= experts[1]]
-        yield _row(
-            f"Table 5, {name}, student behind experts",
-            "at most at 2 levels",
-            f"at {behind[0]} levels" if behind else "never",
-            set(behind) <= {2},
-        )
+        what = f"Table 5, {name}, student behind experts"
+        found = f"at {behind[0]} levels" if behind else "never"
+        yield _row(what, "at most at 2 levels", found, set(behind) <= {2})
     for game, (expert, expert_sd, student, student_sd) in SALIENT_PIXELS.items():
         text = f"{student} ({student_sd}) against {expert} ({expert_sd})"
-        yield _row(
-            f"Table 2, {game}, student's pixels",
-            "far fewer",
-            text,
-            expert - student > min(expert_sd, student_sd),
-        )
+        far = expert - student > min(expert_sd, student_sd)
+        yield _row(f"Table 2, {game}, student's pixels", "far fewer", text, far)
     for game, parts in (("Carnival", 7), ("Pong", 2)):
         share = SALIENT_PIXELS[game][2] / SALIENT_PIXELS[game][0]
-        yield _row(
-            f"Table 2, {game}, share of the expert's",
-            f"under 1/{parts}",
-            f"{share:.3f}",
-            share < 1 / parts,
-        )
+        what = f"Table 2, {game}, share of the expert's"
+        yield _row(what, f"under 1/{parts}", f"{share:.3f}", share < 1 / parts)
     ahead = sum(student > expert for expert, _, student, _ in ACCURACY.values())
     yield _row(
         "Table 3, games with the student ahead", len(ACCURACY), ahead, ahead == len(ACCURACY)
@@ -66,17 +51,11 @@ def _cssc() -> Iterator[list[str]]:
             printed = published.NORMALISED[suite.name, split]
             means = {method: paper_mean(suite, split, method) for method in printed}
             for method, mean in means.items():
-                what = (
-                    f"{'Table 1' if method == 'unigram' else tables}, {suite.name} {split}, "
-                    f"{method}"
-                )
+                place = "Table 1" if method == "unigram" else tables
+                what = f"{place}, {suite.name} {split}, {method}"
                 # The per-game scores have two decimals, which moves a mean by less than 0.001.
-                yield _row(
-                    what,
-                    f"{printed[method]:.4f}",
-                    f"{mean:.4f}",
-                    abs(mean - printed[method]) < 0.001,
-                )
+                close = abs(mean - printed[method]) < 0.001
+                yield _row(what, f"{printed[method]:.4f}", f"{mean:.4f}", close)
                 if method != "base":
                     stated = published.IMPROVEMENT[suite.name, split][method]
                     gain = 100 * (mean / means["base"] - 1)

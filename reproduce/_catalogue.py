@@ -20,20 +20,18 @@ TARGETS = sorted([*_distill.TARGETS, *_cssc.TARGETS, *_checks.TARGETS], key=_pos
 
 def select(name: str, paper: str) -> list[Target]:
     """'all', 'controls', or a name such as 'table2' or 'Fig. 5', in every paper that has it."""
-    wanted = re.sub(
-        r"^fig(?=\d)", "figure", re.sub(r"(?<![\d\W])[\W_]+|^\W+|\W+$", "", name.lower())
-    )
+    # Drop separators, except between two numbers: "table 1, 2" must not become table12.
+    wanted = re.sub(r"(?<![\d\W])[\W_]+|^\W+|\W+$", "", name.lower())
+    wanted = re.sub(r"^fig(?=\d)", "figure", wanted)
     papers = [choose("PAPER", paper, list(PAPERS))] if paper.strip() else list(PAPERS)
     candidates = [target for target in TARGETS if target.paper in papers]
     if wanted == "all":  # The checks are ours, not the papers', and are run by name.
         return [target for target in candidates if target.paper != "checks" or paper.strip()]
-    if chosen := [
-        t for t in candidates if wanted in (t.name.replace("-", ""), t.name.partition("-")[0])
-    ]:
+    chosen = [t for t in candidates if wanted in (t.name.replace("-", ""), t.name.split("-")[0])]
+    if chosen:
         return chosen
-    nearest = ", ".join(
-        get_close_matches(wanted, {t.name for t in candidates} | {"all"}, cutoff=0.4)
-    )
+    names = {target.name for target in candidates} | {"all"}
+    nearest = ", ".join(get_close_matches(wanted, names, cutoff=0.4))
     place = f" in PAPER={papers[0]}" if paper.strip() else ""
     _stop(f"no target {name!r}{place}; nearest names: {nearest or 'none'}. `make list` shows all")
 

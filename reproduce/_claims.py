@@ -57,11 +57,8 @@ class Comparison:
         if (interval := self.interval()) is None:
             return f"{self.label}: not run"
         bounds = f" [{interval.low:+.4g}, {interval.high:+.4g}]" if interval.n > 1 else ""
-        margin = (
-            ""
-            if self.margin is None
-            else f", margin {'-' if self.one_sided else '±'}{self.margin:g}"
-        )
+        sign = "-" if self.one_sided else "±"
+        margin = "" if self.margin is None else f", margin {sign}{self.margin:g}"
         units = f"{interval.n} {self.higher.index.name}{'s' * (interval.n > 1)}"
         return f"{self.label}: {interval.mean:+.4g}{bounds}{margin}; {units}"
 
@@ -96,8 +93,5 @@ def judge(claim: Claim, data: pd.DataFrame, excuse: str | None) -> Verdict:
     if excuse:
         return Verdict(claim, "not tested", [excuse])
     parts = list(claim.test(data))
-    return Verdict(
-        claim,
-        decide(parts),
-        [str(part) for part in parts] or ["its runs are not part of this request"],
-    )
+    reasons = [str(part) for part in parts] or ["its runs are not part of this request"]
+    return Verdict(claim, decide(parts), reasons)

@@ -52,10 +52,8 @@ def total_steps(run: Run) -> int:
 
 
 def speed_key(algorithm: str, env_id: str, encoder: str) -> str:
-    return (
-        f"{algorithm} "
-        f"{'small' if encoder == 'small' else 'atari' if _is_atari(env_id) else 'procgen'}"
-    )
+    suite = "atari" if _is_atari(env_id) else "procgen"
+    return f"{algorithm} {'small' if encoder == 'small' else suite}"
 
 
 def _key(run: Run) -> str:
@@ -76,23 +74,18 @@ def _pixel_cost(run: Run, seconds: dict[str, float]) -> Cost:
     warm_up = getattr(args, "learning_starts", 0) * tasks
     episodes = args.final_episodes * tasks
     if hasattr(args, "eval_frequency"):
-        episodes += args.final_episodes + (
-            args.eval_frequency and steps // args.eval_frequency * args.eval_episodes
-        )
-    time = (steps - warm_up) * seconds[_key(run)]
+        tests = steps // args.eval_frequency if args.eval_frequency else 0
+        episodes += args.final_episodes + tests * args.eval_episodes
+    time = seconds["start"] + (steps - warm_up) * seconds[_key(run)]
     time += (warm_up + episodes * _EPISODE_STEPS) * seconds[f"{_key(run)} forward"]
     frame = 84 * 84 if _is_atari(str(run.env_id)) else 3 * 64 * 64
     if run.algorithm == "ppo_cssc":
         rollout = args.num_envs * args.num_steps
         activations = rollout / args.num_minibatches * 2**20
-        return Cost(
-            seconds["start"] + time, _IDLE + rollout * frame + activations, 3e6 + steps, 8e6
-        )
+        return Cost(time, _IDLE + rollout * frame + activations, 3e6 + steps, 8e6)
     replay = frame * min(steps, args.buffer_size)
     states = min(steps, getattr(args, "saved_states", 0)) * frame / 4
-    return Cost(
-        seconds["start"] + time, _IDLE + replay + 2e7 * tasks, 2e7 + states + steps, replay + 8e7
-    )
+    return Cost(time, _IDLE + replay + 2e7 * tasks, 2e7 + states + steps, replay + 8e7)
 
 
 def _measurement_cost(job: Measurement, seconds: dict[str, float]) -> Cost:
@@ -134,9 +127,9 @@ def summary(jobs: list[Job], speeds: Speeds) -> str:
     runs = [job for job in jobs if isinstance(job, Run)]
     return (
         f"To do: {len(runs):,} runs ({sum(map(total_steps, runs)):,} agent steps) and "
-        f"{len(jobs) - len(runs):,} measurements. One at a time they take about "
-        f"{duration(sum(time))}. "
-        f"A job needs up to {max(memory) / 1e9:.1f} GB of memory and {max(checkpoint) / 1e9:.1f} "
-        "GB for "
-        f"its checkpoint; the results take {sum(disk) / 1e9:.1f} GB of disk."
+        f"{len(jobs) - len(runs):,} measurements. "
+        f"One at a time they take about {duration(sum(time))}. "
+        f"A job needs up to {max(memory) / 1e9:.1f} GB of memory and "
+        f"{max(checkpoint) / 1e9:.1f} GB for its checkpoint; "
+        f"the results take {sum(disk) / 1e9:.1f} GB of disk."
     )

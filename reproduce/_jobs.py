@@ -50,12 +50,8 @@ class Run:
 
     @cached_property
     def name(self) -> str:
-        parts = [
-            self.algorithm,
-            self.env_id,
-            f"seed{self.args.seed}",
-            _digest([self.algorithm, self.settings]),
-        ]
+        digest = _digest([self.algorithm, self.settings])
+        parts = self.algorithm, self.env_id, f"seed{self.args.seed}", digest
         return "-".join(filter(None, parts))
 
     def folder(self, results: Path) -> Path:

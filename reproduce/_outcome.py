@@ -60,11 +60,9 @@ class Outcome:
         for need in self.found:
             frame, self._about[need.measurement.name] = _store.read(need.measurement.mark(results))
             # A pendulum run holds a block of seeds, of which fewer may be wanted.
-            frame = (
-                frame[frame["seed"].isin(need.seeds)]
-                if "seed" in frame
-                else frame.assign(seed=need.seeds[0])
-            )
+            if "seed" not in frame:
+                frame = frame.assign(seed=need.seeds[0])
+            frame = frame[frame["seed"].isin(need.seeds)]
             frames.append(frame.assign(kind=need.measurement.kind, **need.labels))
         frames = [frame for frame in frames if len(frame)]
         self.data = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
@@ -77,7 +75,17 @@ class Outcome:
             return f"SCALE={self.request.scale} cuts the runs short"
         return "BUDGET cuts the runs short" if self.request.budget < 1 else None
 
+    def _retrained(self) -> list[str]:
+        """Runs that were deleted and trained again, with measurements left from both times."""
+        trainings = defaultdict(set)
+        for about in self._about.values():
+            for name, run in about["runs"].items():
+                trainings[name].add(run["wall_seconds"])
+        return [name for name, times in trainings.items() if len(times) > 1]
+
     def _excuse(self) -> str | None:
+        if self._retrained():
+            return "its measurements mix two trainings of a run"
         if len(self.found) < len(self.needs):
             # Judging the runs that happened to finish would drop the ones that failed.
             return "some of its runs are missing" if self.found else "not run"
@@ -102,11 +110,9 @@ class Outcome:
         full, suites = _seed_counts(self.paper_needs), []
         for suite, count in _seed_counts(self.needs).items():
             names = ", ".join(sorted(games[suite]))
-            seeds = (
-                f"{count} of {full[suite]} seeds"
-                if count < full[suite]
-                else f"{count} seed{'s' * (count > 1)}"
-            )
+            seeds = f"{count} seed{'s' * (count > 1)}"
+            if count < full[suite]:
+                seeds = f"{count} of {full[suite]} seeds"
             suites.append(f"{names} ({suite}), {seeds}" if names else f"{suite}, {seeds}")
         levels = {run.args.level for run in runs if getattr(run.args, "level", None)}
         parts = [
@@ -127,6 +133,11 @@ class Outcome:
             warnings.append(
                 f"Incomplete: {missing} of {len(self.needs)} measurements are missing, and "
                 "averages leave them out."
+            )
+        if retrained := self._retrained():
+            warnings.append(
+                f"Mixed: {', '.join(retrained)} was trained again between measurements. Delete "
+                "the measurements whose JSON file names it, and run this again."
             )
         if reason := self._too_short():
             warnings.append(f"{reason}: a run this short checks the pipeline and tests no claim.")

@@ -49,22 +49,18 @@ def describe_plan(wanted: Sequence[Job], results: Path, speeds: Speeds) -> str:
     waiting, groups, rows = {job.name for job in to_do}, defaultdict(list), []
     for job in in_order(wanted):
         groups[_what(job)].append(job)
-    for (name, game, steps), jobs in sorted(
-        groups.items(), key=lambda item: (not item[0][1], item[0])
-    ):
+    runs_first = sorted(groups, key=lambda what: (not what[1], what))
+    for name, game, steps in runs_first:
+        jobs = groups[name, game, steps]
         costs = [estimate(job, speeds) for job in jobs if job.name in waiting]
-        rows.append(
-            [name, game, *_levels_and_seeds(jobs), steps, len(jobs) - len(costs), len(costs)]
-        )
-        rows[-1] += [
-            duration(sum(c.seconds for c in costs)),
-            f"{max((c.memory for c in costs), default=0) / 1e9:.1f} GB",
-        ]
+        time = duration(sum(cost.seconds for cost in costs))
+        memory = f"{max((cost.memory for cost in costs), default=0) / 1e9:.1f} GB"
+        counts = len(jobs) - len(costs), len(costs)
+        rows.append([name, game, *_levels_and_seeds(jobs), steps, *counts, time, memory])
     header = ["job", "game", "levels", "seeds", "agent steps", "done", "to do", "time", "memory"]
     source = (
         f"Times come from {speeds.source}; `make bench` (with DEVICE=cuda for a GPU) measures "
-        "yours. "
-        "Memory and disk are computed from the sizes of the arrays."
+        "yours. Memory and disk are computed from the sizes of the arrays."
     )
     text = [textwrap.fill(paragraph, 100) for paragraph in (summary(to_do, speeds), source)]
     return "\n\n".join([tabulate(rows, header, disable_numparse=True), *text])

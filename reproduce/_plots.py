@@ -25,9 +25,8 @@ def curve(
 ) -> None:
     """Mean and deviation over seeds of `return` against `step`, after a moving average."""
     if len(rows):
-        runs = (
-            rows.pivot_table("return", "step", "seed").ffill().dropna().ewm(alpha=1 - smooth).mean()
-        )
+        runs = rows.pivot_table("return", "step", "seed").ffill().dropna()
+        runs = runs.ewm(alpha=1 - smooth).mean()
         _style.band(axes, runs.index, runs.to_numpy(), label, colour, dash)
 
 
@@ -38,20 +37,13 @@ def histograms(axes: Axes, groups: Mapping[str, pd.Series], bins: np.ndarray | N
     for index, (label, values) in enumerate(groups.items()):
         if len(values):
             colour, weights = _style.COLOURS[index], np.full(len(values), 100 / len(values))
-            style: dict[str, Any] = (
-                {"fill": False, "hatch": "////", "edgecolor": colour}
-                if index
-                else {"color": colour, "alpha": 0.55}
-            )
-            axes.hist(
-                values, bins.tolist(), weights=weights, histtype="stepfilled", label=label, **style
-            )
-            axes.axvline(
-                values.mean(),
-                color=colour if len(groups) > 1 else "black",
-                ls=_style.DASHES[index],
-                lw=1.5,
-            )
+            style: dict[str, Any] = {"color": colour, "alpha": 0.55}
+            if index:
+                style = {"fill": False, "hatch": "////", "edgecolor": colour}
+            style |= {"histtype": "stepfilled", "label": label}
+            axes.hist(values, bins.tolist(), weights=weights, **style)
+            line = colour if len(groups) > 1 else "black"
+            axes.axvline(values.mean(), color=line, ls=_style.DASHES[index], lw=1.5)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.set(xlabel="return (line: mean)", ylabel="share (%)")
 

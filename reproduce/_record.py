@@ -15,11 +15,9 @@ def _key(target: Target) -> str:
 
 def recorded_request(target: Target, folder: Path = RECORDED) -> Request | None:
     variables = read_json(folder / "index.json").get(_key(target))
-    return (
-        Request.parse(**{name.lower(): value for name, value in variables.items()})
-        if variables
-        else None
-    )
+    if not variables:
+        return None
+    return Request.parse(**{name.lower(): value for name, value in variables.items()})
 
 
 def record(targets: list[Target], request: Request, results: Path, folder: Path = RECORDED) -> None:

@@ -30,9 +30,8 @@ def count(what: str, text: str) -> int:
 
 def _parse_budget(text: str) -> float:
     try:
-        budget = Fraction(text.strip().removesuffix("%").replace(",", ".")) / (
-            100 if "%" in text else 1
-        )
+        number = Fraction(text.strip().removesuffix("%").replace(",", "."))
+        budget = number / 100 if "%" in text else number
     except (ValueError, ZeroDivisionError):
         budget = Fraction(0)
     if not 0 < budget <= 1:
@@ -91,19 +90,12 @@ class Request:
         return {name: value for name, value in variables.items() if value}
 
     def _both_modes(self, env_id: str) -> bool:
-        return {env_id.replace("Easy", "Hard"), env_id.replace("Hard", "Easy")} <= set(
-            self.only_games
-        )
+        modes = {env_id.replace("Easy", "Hard"), env_id.replace("Hard", "Easy")}
+        return modes <= set(self.only_games)
 
     def folder(self) -> str:
         """The scale's name; a narrowed request gets its own, sparing the real table."""
-        parts = [
-            self.scale,
-            *(f"{k}-{v}".lower() for k, v in self.variables().items() if k != "SCALE"),
-        ]
-        name = "_".join(parts).replace(",", "+")
-        return (
-            name
-            if len(name) <= 80
-            else f"{name[:70]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-        )
+        narrowing = [f"{k}-{v}".lower() for k, v in self.variables().items() if k != "SCALE"]
+        name = "_".join([self.scale, *narrowing]).replace(",", "+")
+        digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+        return name if len(name) <= 80 else f"{name[:70]}-{digest}"

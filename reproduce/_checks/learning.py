@@ -1,6 +1,6 @@
 """Small-scale evidence that each pixel script learns a real game. It tests no claim of a paper.
 
-One level of FruitBot, a small encoder and a larger step size bring learning within a CPU's reach.
+One Procgen level, a small encoder and a larger step size bring learning within a CPU's reach.
 """
 
 from collections.abc import Iterator
@@ -10,93 +10,86 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from algos import distill_amn, ppo_cssc, rainbow_cssc, rainbow_expert
+from analysis import _style
 from reproduce import _plots
 from reproduce._claims import Claim, Comparison
 from reproduce._frames import per, present, where
 from reproduce._jobs import EXPERTS, Measurement, Run
 from reproduce._measures import logs, pixels
-from reproduce._request import Request
+from reproduce._request import Request, game_name
 from reproduce._tables import Table, ours
 from reproduce._target import Need, Target
 
-_GAME, _LEVELS = "FruitbotEasy-v0", [1, 2, 3]
-_LEARNERS = ["Rainbow", "Rainbow + CSSC", "PPO", "PPO + CSSC", "expert 1"]
+# On FruitBot, PPO settles for 0 by flying into the first wall, so it plays BigFish.
+_FRUITBOT, _BIGFISH, _LEVELS = "FruitbotEasy-v0", "BigfishEasy-v0", [1, 2, 3]
+_LEARNERS = {
+    "Rainbow": _FRUITBOT,
+    "Rainbow + CSSC": _FRUITBOT,
+    "expert 1": _FRUITBOT,
+    "PPO": _BIGFISH,
+    "PPO + CSSC": _BIGFISH,
+}
 _EXPERTS = [f"expert {level}" for level in _LEVELS]
+# A level is deterministic, so greedy play would be one trajectory, however many episodes it is given.
+_EPSILON = 0.05
 
 
 def _agents(request: Request, seed: int) -> dict[str, Run]:
-    def steps(full: int) -> int:
-        return request.steps(64, full, full, full, unit=32)
+    def steps(full: int) -> dict[str, Any]:
+        return {"total_timesteps": request.steps(64, full, full, full, unit=32)}
 
-    def warm_up(full: int) -> int:
-        return min(2_000, steps(full) // 2)
+    def with_warm_up(full: int) -> dict[str, Any]:
+        return steps(full) | {"learning_starts": min(2_000, steps(full)["total_timesteps"] // 2)}
 
-    small: dict[str, Any] = {"env_id": _GAME, "seed": seed, "encoder": "small"}
+    small: dict[str, Any] = {"seed": seed, "encoder": "small"}
     small["final_episodes"] = request.pick(1, 32, 32, 32)
-    q_learning: dict[str, Any] = small | {"total_timesteps": steps(60_000), "num_envs": 4}
-    q_learning |= {"learning_rate": 5e-4, "batch_size": 32, "train_frequency": 4}
-    q_learning |= {"learning_starts": warm_up(60_000), "target_network_frequency": 500}
-    agents = {}
+    q_learning = small | {"num_envs": 4, "batch_size": 32, "train_frequency": 4}
+    q_learning |= {"env_id": _FRUITBOT, "target_network_frequency": 500}
+    rainbow = q_learning | with_warm_up(60_000) | {"learning_rate": 5e-4}
+    expert = q_learning | with_warm_up(100_000) | {"learning_rate": 2.5e-4, "n_step": 10}
+    ppo = small | steps(600_000) | {"env_id": _BIGFISH, "num_envs": 16, "num_minibatches": 4}
+    ppo["num_steps"] = request.pick(4, 64, 64, 64)
+    experts = [Run(rainbow_expert.Args(**expert, level=n, end_e=_EPSILON)) for n in _LEVELS]
+    agents = dict(zip(_EXPERTS, experts, strict=True))
+    student = with_warm_up(40_000) | {"learning_rate": 2.5e-4, "final_episodes": 0}
+    agents["student"] = Run(distill_amn.Args(EXPERTS, seed, end_e=_EPSILON, **student), (*experts,))
     for suffix, coef in (("", 0.0), (" + CSSC", 0.01)):
-        cssc: dict[str, Any] = {
-            "cssc_coef": coef,
-            "num_levels": 1,
-            "start_level": 1,
-            "eval_frequency": 0,
-        }
-        agents[f"Rainbow{suffix}"] = Run(rainbow_cssc.Args(**q_learning, **cssc))
-        rollout: dict[str, Any] = {
-            "num_envs": 16,
-            "num_steps": request.pick(4, 64, 64, 64),
-            "num_minibatches": 4,
-        }
-        agents[f"PPO{suffix}"] = Run(
-            ppo_cssc.Args(**small, **cssc, **rollout, total_timesteps=steps(300_000))
+        cssc: dict[str, Any] = {"cssc_coef": coef, "num_levels": 1, "start_level": 1}
+        agents[f"Rainbow{suffix}"] = Run(rainbow_cssc.Args(**rainbow, **cssc, eval_frequency=0))
+        agents[f"PPO{suffix}"] = Run(ppo_cssc.Args(**ppo, **cssc, eval_frequency=0))
+    return agents
+
+
+def _seed_needs(request: Request, seed: int) -> Iterator[Need]:
+    agents = _agents(request, seed)
+
+    def need(function: Any, *names: str, **options: Any) -> Need:
+        runs = tuple(agents[name] for name in names)
+        return Need(
+            Measurement(function, runs, options), [seed], agent=names[0], game=runs[0].env_id
         )
-    for name, level in zip(_EXPERTS, _LEVELS, strict=True):
-        agents[name] = Run(rainbow_expert.Args(**q_learning, level=level, end_e=0.02))
-    student = distill_amn.Args(
-        EXPERTS,
-        seed,
-        total_timesteps=steps(20_000),
-        learning_rate=5e-4,
-        learning_starts=warm_up(20_000),
-        final_episodes=0,
-    )
-    return agents | {"student": Run(student, tuple(agents[name] for name in _EXPERTS))}
+
+    for name in ["student", *_EXPERTS]:
+        episodes = request.pick(1, 32, 32, 32)
+        yield need(pixels.level_returns, name, levels=_LEVELS, episodes=episodes, epsilon=_EPSILON)
+    for name in _EXPERTS:
+        count, stride = request.pick((2, 16), *[(50, 2)] * 3)
+        yield need(pixels.salient_pixels, name, "student", states=count, stride=stride)
+        yield need(pixels.pixel_separability, name, "student", states=1_000)
+    stride = request.pick(16, 1, 1, 1)
+    yield need(pixels.saliency_overlay, "expert 1", "student", states=4, stride=stride)
+    for name in _LEARNERS:
+        yield from (need(f, name) for f in (logs.curves, logs.scores, logs.last_episodes))
+        if name not in _EXPERTS:
+            yield need(pixels.ranked_triplets, name, steps=request.pick(64, 4_096, 4_096, 4_096))
+    for name in ("expert 1", "PPO") if seed == 1 else ():
+        yield need(pixels.random_returns, name, episodes=request.pick(2, 256, 256, 256))
 
 
 def _needs(request: Request) -> Iterator[Need]:
-    for seed in request.seeds(1, 1, 3, 3) if request.games([_GAME], [_GAME]) else ():
-        agents = _agents(request, seed)
-
-        def need(
-            function: Any, *names: str, agents: dict[str, Run] = agents, **options: Any
-        ) -> Need:
-            runs = tuple(agents[name] for name in names)
-            return Need(Measurement(function, runs, options), [runs[0].args.seed], agent=names[0])
-
-        if seed == 1:
-            yield need(pixels.random_returns, "expert 1", episodes=request.pick(2, 256, 256, 256))
-        for name in _LEARNERS:
-            yield from (need(f, name) for f in (logs.curves, logs.scores, logs.last_episodes))
-        for name in _LEARNERS[:4]:
-            yield need(pixels.ranked_triplets, name, steps=request.pick(64, 4_096, 4_096, 4_096))
-        for name in [*_EXPERTS, "student"]:
-            yield need(
-                pixels.level_returns, name, levels=_LEVELS, episodes=request.pick(1, 8, 8, 8)
-            )
-        for name in _EXPERTS:
-            count, stride = request.pick((2, 16), *[(50, 2)] * 3)
-            yield need(pixels.salient_pixels, name, "student", states=count, stride=stride)
-            yield need(pixels.pixel_separability, name, "student", states=1_000)
-        yield need(
-            pixels.saliency_overlay,
-            "expert 1",
-            "student",
-            states=4,
-            stride=request.pick(16, 1, 1, 1),
-        )
+    games = request.games([_FRUITBOT, _BIGFISH], [_FRUITBOT, _BIGFISH])
+    for seed in request.seeds(1, 1, 3, 3):
+        yield from (need for need in _seed_needs(request, seed) if need.labels["game"] in games)
 
 
 def _episodes(data: pd.DataFrame, **labels: str) -> pd.Series:
@@ -109,31 +102,19 @@ def _mean(column: str, data: pd.DataFrame, **labels: Any) -> float | None:
 
 
 def _tables(request: Request, data: pd.DataFrame) -> list[Table]:
-    learning: list[list[Any]] = [
-        ["random policy", ours(_episodes(data, kind="random_returns")), "", ""]
-    ]
-    for name in _LEARNERS:
-        final = _mean(
-            "return",
-            data,
-            kind="scores",
-            agent=name,
-            split="eval" if "expert" in name else "final_train",
-        )
-        share = "" if "expert" in name else _mean("share", data, agent=name)
-        learning.append(
-            [name, ours(_episodes(data, kind="last_episodes", agent=name)), final, share]
-        )
-    levels = [
-        [
-            name,
-            *(
-                _mean("return", data, kind="level_returns", agent=name, **at)
-                for at in [*({"level": n} for n in _LEVELS), {}]
-            ),
-        ]
-        for name in [*_EXPERTS, "student"]
-    ]
+    learning = []
+    for name, game in _LEARNERS.items():
+        split = "eval" if name in _EXPERTS else "final_train"
+        row = [name, game_name(game), ours(_episodes(data, kind="random_returns", game=game))]
+        row += [ours(_episodes(data, kind="last_episodes", agent=name))]
+        final = _mean("return", data, kind="scores", agent=name, split=split)
+        share = _mean("share", data, agent=name)
+        learning.append([*row, final, "" if name in _EXPERTS else share and 100 * share])
+    levels = []
+    for name in [*_EXPERTS, "student"]:
+        own = where(data, kind="level_returns", agent=name)
+        each = [_mean("return", own, level=level) for level in _LEVELS]
+        levels.append([name, *each, _mean("return", own)])
     columns = {
         "salient pixels": "pixels",
         "SVM, dim 3 (%)": "dim3",
@@ -145,24 +126,20 @@ def _tables(request: Request, data: pd.DataFrame) -> list[Table]:
         for name, level in zip(_EXPERTS, _LEVELS, strict=True)
         for network in ("expert", "student")
     ]
+    returns = ["random policy", "last 100 training episodes", "final evaluation"]
     return [
         Table(
-            "Return on FruitBot's level 1. This is small-scale evidence that the code learns, "
-            "not a test "
-            "of the papers' claims. Intervals are over episodes; triplets come from unseen levels.",
-            [
-                "agent",
-                "last 100 training episodes",
-                "final evaluation",
-                "triplets ranked correctly",
-            ],
+            "Return on level 1: small-scale evidence that the code learns, not a test of the "
+            "papers' claims. Intervals are over episodes. Triplets come from unseen levels.",
+            ["agent", "game", *returns, "triplets ranked correctly (%)"],
             learning,
-            digits=3,
+            digits=1,
         ),
         Table(
-            "Return of the experts and their student.",
+            f"Return of the FruitBot experts and their student, with ε = {_EPSILON}.",
             ["agent", *(f"level {n}" for n in _LEVELS), "mean"],
             levels,
+            digits=1,
         ),
         Table(
             "Both networks on each expert's states.",
@@ -177,19 +154,17 @@ def _figure(data: pd.DataFrame) -> Figure:
     figure = Figure((7.5, 8.5), layout="constrained")
     grid = figure.add_gridspec(2, height_ratios=[1, 1.7])
     top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-    axes = top.add_subplot(xlabel="agent steps", ylabel="training return on level 1")
-    for index, name in enumerate(_LEARNERS):
-        _plots.curve(
-            axes,
-            where(data, kind="curves", agent=name, split="train"),
-            name,
-            index,
-            index,
-            smooth=0.7,
+    panels = top.subplots(1, 2)
+    for axes, game in zip(panels, (_FRUITBOT, _BIGFISH), strict=True):
+        axes.set(
+            title=f"{game_name(game)}, level 1", xlabel="agent steps", ylabel="training return"
         )
-    if (chance := _mean("return", data, kind="random_returns")) is not None:
-        axes.axhline(chance, color="0.5", lw=1, label="random policy")
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+        for index, name in enumerate(_LEARNERS):
+            rows = where(data, kind="curves", game=game, agent=name, split="train")
+            _plots.curve(axes, rows, name, index, index, smooth=0.7)
+        if (chance := _mean("return", data, kind="random_returns", game=game)) is not None:
+            axes.axhline(chance, color="0.5", lw=1, label="random policy")
+    _style.legend(figure, panels, columns=3)
     maps = where(data, kind="saliency_overlay", seed=1)
     _plots.overlays(
         bottom, {f"state {n + 1:.0f}": where(maps, state=n) for n in present("state", maps)}
@@ -205,7 +180,7 @@ def _beats_random(name: str) -> Claim:
             Comparison(
                 "lead",
                 _episodes(data, kind="last_episodes", agent=name),
-                _episodes(data, kind="random_returns"),
+                _episodes(data, kind="random_returns", game=_LEARNERS[name]),
                 paired=False,
             )
         ],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 
 import pandas as pd
 
@@ -41,18 +42,10 @@ def _feature_needs(request: Request) -> Iterator[Need]:
 
 
 def _feature_tables(request: Request, data: pd.DataFrame) -> list[Table]:
-    rows = [
-        [
-            agent,
-            method,
-            *(
-                ours(matrix(c, data, suite=suite.name, method=method).mean(axis=1))
-                for c in _CRITERIA.values()
-            ),
-        ]
-        for agent, suite in _AGENTS.items()
-        for method in BIGRAM
-    ]
+    rows = []
+    for (agent, suite), method in product(_AGENTS.items(), BIGRAM):
+        values = (matrix(c, data, suite=suite.name, method=method) for c in _CRITERIA.values())
+        rows.append([agent, method, *(ours(each.mean(axis=1)) for each in values)])
     title = (
         "The distillation paper's criteria, on states that the baseline plays through: mean over "
         "games [95% interval over seeds]."
@@ -63,12 +56,8 @@ def _feature_tables(request: Request, data: pd.DataFrame) -> list[Table]:
 def _moves(
     suite: Suite, column: str, higher: str, lower: str, data: pd.DataFrame
 ) -> list[Comparison]:
-    return [
-        compare(
-            f"{higher} minus {lower}",
-            *(matrix(column, data, suite=suite.name, method=m) for m in (higher, lower)),
-        )
-    ]
+    arms = (matrix(column, data, suite=suite.name, method=m) for m in (higher, lower))
+    return [compare(f"{higher} minus {lower}", *arms)]
 
 
 TARGETS = [

@@ -40,16 +40,8 @@ def _summary(
                     gain = mean and (f"{100 * (mean.mean / base - 1):.2f}" if meant else "n/a")
                     gains = [f"{published.IMPROVEMENT[suite.name, split][method]:.2f}", gain]
                 name = "Rainbow" if method == "base" else f"+ {method} CSSC"
-                rows.append(
-                    [
-                        suite.name,
-                        split,
-                        name,
-                        Published(published.NORMALISED[suite.name, split][method]),
-                        mean,
-                        *gains,
-                    ]
-                )
+                paper = Published(published.NORMALISED[suite.name, split][method])
+                rows.append([suite.name, split, name, paper, mean, *gains])
     columns = ["mode", "levels", "method", "paper", "ours", "gain (%), paper", "gain (%), ours"]
     title = "Mean normalised score. Ours: mean [95% interval over seeds], on the games named below."
     return [Table(title, columns, rows, digits=4), aggregate_table(data, suites, methods)]
@@ -71,21 +63,15 @@ def by_game(
             ]
             rows.append([game, split, *(cell for pair in cells for cell in pair)])
     source = "OpenAI" if suite.name == "openai" else "paper"
-    columns = [
-        "game",
-        "split",
-        *(f"{method}, {whose}" for method in methods for whose in (source, "ours")),
-    ]
+    sides = [f"{method}, {whose}" for method in methods for whose in (source, "ours")]
+    columns = ["game", "split", *sides]
     title = "Raw return. Published: mean (sd). Ours: mean [95% interval over seeds]."
     return [Table(title, columns, rows), aggregate_table(data, [suite], methods)]
 
 
 def lead(suite: Suite, split: str, method: str, data: pd.DataFrame) -> list[Comparison]:
-    return [
-        compare(
-            f"{method} minus base", *(normalised(data, suite, split, m) for m in (method, "base"))
-        )
-    ]
+    arms = (normalised(data, suite, split, m) for m in (method, "base"))
+    return [compare(f"{method} minus base", *arms)]
 
 
 def _improves(suite: Suite, split: str, method: str, section: str) -> Claim:
@@ -122,9 +108,8 @@ def narrows_gap(suite: Suite, method: str, data: pd.DataFrame) -> list[Compariso
 
 
 def _most_games(suite: Suite, split: str, data: pd.DataFrame) -> list[Comparison]:
-    leads = (
-        raw(data, suite, split, "bigram").mean() - raw(data, suite, split, "base").mean()
-    ).dropna()
+    base, cssc = (raw(data, suite, split, method).mean() for method in BIGRAM)
+    leads = (cssc - base).dropna()
     wins = (leads > 0).rename_axis("game")
     return [Comparison("share of games improved, minus a half", wins, 0.5, wins=True)]
 

@@ -168,9 +168,8 @@ def _expert_leans(more: str, less: str, data: pd.DataFrame) -> list[Comparison]:
 def _student_ignores(
     label: str, groups: list[str], margin: float, data: pd.DataFrame
 ) -> list[Comparison]:
-    total = pd.concat([share(group, data, size=_largest(data)) for group in groups], axis=1).sum(
-        axis=1
-    )
+    shares = [share(group, data, size=_largest(data)) for group in groups]
+    total = pd.concat(shares, axis=1).sum(axis=1)
     return [Comparison(f"share (%) of variables {label}", total, 0, margin=margin)]
 
 

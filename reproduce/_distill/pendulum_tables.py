@@ -44,20 +44,8 @@ def _tables(columns: Sequence[int], request: Request, data: pd.DataFrame) -> lis
             [name, PUBLISHED[size][0], dim3, PUBLISHED[size][1], dim32, majority and majority.mean]
         )
     title = "Accuracy (%). Paper: mean (sd). Ours: mean [95% interval over repetitions]."
-    return [
-        Table(
-            title,
-            [
-                "network",
-                "dim 3, paper",
-                "dim 3, ours",
-                "dim 32, paper",
-                "dim 32, ours",
-                "commonest action",
-            ],
-            rows,
-        )
-    ]
+    sides = [f"{name}, {whose}" for name in DIMENSIONS for whose in ("paper", "ours")]
+    return [Table(title, ["network", *sides, "commonest action"], rows)]
 
 
 def _students(data: pd.DataFrame) -> list[int]:
@@ -65,22 +53,16 @@ def _students(data: pd.DataFrame) -> list[int]:
 
 
 def _above_experts(column: str, data: pd.DataFrame) -> Iterator[Comparison]:
+    at = partial(per, "seed", column, data)
     for size in _students(data):
         if size > 2:
-            yield Comparison(
-                f"{size} levels minus experts",
-                per("seed", column, data, size=size),
-                per("seed", column, data, size=1),
-            )
+            yield Comparison(f"{size} levels minus experts", at(size=size), at(size=1))
 
 
 def _monotonic(column: str, data: pd.DataFrame) -> Iterator[Comparison]:
+    at = partial(per, "seed", column, data)
     for few, many in pairwise(_students(data)):
-        yield Comparison(
-            f"{many} minus {few} levels",
-            per("seed", column, data, size=many),
-            per("seed", column, data, size=few),
-        )
+        yield Comparison(f"{many} minus {few} levels", at(size=many), at(size=few))
 
 
 _CLAIMS = [

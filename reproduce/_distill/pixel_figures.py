@@ -71,9 +71,8 @@ def _transfer_needs(request: Request) -> Iterator[Need]:
 def _draw_transfer(data: pd.DataFrame) -> Figure:
     atari = [game for game in _games(data) if game not in _PROCGEN][:3]
     procgen = [game for game in _games(data) if game in _PROCGEN]
-    rows = [("curves", atari)] * bool(atari) + [("own", procgen), ("other", procgen)] * bool(
-        procgen
-    )
+    rows = [("curves", atari), ("own", procgen), ("other", procgen)]
+    rows = [(kind, games) for kind, games in rows if games]
     width = max(len(atari), len(procgen))
     figure, axes = _style.panels(width * len(rows), width)
     for index, panel in enumerate(axes):
@@ -108,11 +107,9 @@ def _matches_experts(data: pd.DataFrame) -> Iterator[Comparison]:
         if game not in ("Breakout", "Bigfish"):
             expert, student = (_own(data, game, network) for network in ("expert", "student"))
             # A fifth of a Procgen game's range, or of the experts' score on Atari.
-            unit = (
-                1 / (normalised_score(1, game) - normalised_score(0, game))
-                if game in _PROCGEN
-                else abs(expert.mean())
-            )
+            unit = abs(expert.mean())
+            if game in _PROCGEN:
+                unit = 1 / (normalised_score(1, game) - normalised_score(0, game))
             yield Comparison(f"{game}, student minus experts", student, expert, margin=unit / 5)
 
 

@@ -69,6 +69,11 @@ def _saliency_tables(request: Request, data: pd.DataFrame) -> list[Table]:
 
 def _separability_tables(request: Request, data: pd.DataFrame) -> list[Table]:
     details = {"dim 3": "dim3", "commonest action": "majority", "distinct states": "states"}
+    rows = [
+        [game, n, *(ours(per("seed", c, data, game=game, network=n)) for c in details.values())]
+        for game in runs.GAMES
+        for n in _NETWORKS
+    ]
     return [
         Table(
             f"Accuracy (%) on all features. {_LEGEND}",
@@ -79,18 +84,7 @@ def _separability_tables(request: Request, data: pd.DataFrame) -> list[Table]:
             "Ours only: accuracy (%) after PLS, the accuracy of always guessing one action, and "
             "states a task.",
             ["game", "network", *details],
-            [
-                [
-                    game,
-                    network,
-                    *(
-                        ours(per("seed", c, data, game=game, network=network))
-                        for c in details.values()
-                    ),
-                ]
-                for game in runs.GAMES
-                for network in _NETWORKS
-            ],
+            rows,
             digits=1,
         ),
     ]
@@ -131,13 +125,8 @@ def _settings_tables(request: Request, data: pd.DataFrame) -> list[Table]:
         f"The experts' settings at SCALE={request.scale}. All use Adam. The paper's steps are "
         "from its Appendix A."
     )
-    return [
-        Table(
-            title,
-            ["suite", "setting", "paper", "ours"],
-            sorted(rows, key=lambda row: list(experts).index(str(row[0]))),
-        )
-    ]
+    rows.sort(key=lambda row: list(experts).index(str(row[0])))
+    return [Table(title, ["suite", "setting", "paper", "ours"], rows)]
 
 
 TARGETS = [
@@ -150,9 +139,8 @@ TARGETS = [
         claims=[
             Claim(
                 "Students have fewer important pixels than experts, in every game",
-                "section 4.2, as 'far fewer'; the paper has 616 against 84 on Carnival, 1497 "
-                "against 1443 on "
-                "CoinRun",
+                "section 4.2, as 'far fewer'; the paper has 616 against 84 on Carnival, "
+                "1497 against 1443 on CoinRun",
                 partial(_each_game, "pixels", "expert", "student"),
             )
         ],

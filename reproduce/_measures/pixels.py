@@ -7,9 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from algos.rainbow_expert import _evaluate
+from algos.rainbow_expert import _act, _evaluate
 from analysis import saliency
-from analysis.agents import PendulumAgent, PixelAgent, features_and_actions, load_pixel_agent
+from analysis.agents import (
+    PendulumAgent,
+    PixelAgent,
+    _device_of,
+    features_and_actions,
+    load_pixel_agent,
+)
 from analysis.embeddings import embed
 from analysis.robustness import procgen_returns
 from analysis.separability import separability
@@ -20,9 +26,8 @@ from analysis.triplets import _held_out_share
 def project(agent: PixelAgent | PendulumAgent, states: np.ndarray) -> pd.DataFrame:
     features, actions = features_and_actions(agent, states)
     points = np.hstack([embed(features, actions, "tsne"), embed(features, actions, "pls")])
-    return pd.DataFrame(points, columns=["tsne_x", "tsne_y", "pls_x", "pls_y"]).assign(
-        action=actions
-    )
+    table = pd.DataFrame(points, columns=["tsne_x", "tsne_y", "pls_x", "pls_y"])
+    return table.assign(action=actions)
 
 
 def _pair(
@@ -42,9 +47,8 @@ def _pair(
 
 
 def _count(agent: PixelAgent, observations: np.ndarray, stride: int) -> pd.DataFrame:
-    counts = saliency.salient_pixel_count(
-        saliency.saliency_maps(agent, observations, stride)
-    ).numpy()
+    maps = saliency.saliency_maps(agent, observations, stride)
+    counts = saliency.salient_pixel_count(maps).numpy()
     return pd.DataFrame([{"pixels": counts.mean(), "pixels_sd": counts.std(), "maps": len(counts)}])
 
 
@@ -73,29 +77,27 @@ def saliency_overlay(
     """A row for each line of pixels, as hexadecimal RGB: the frame, and the frame under its map."""
 
     def draw(agent: PixelAgent, observations: np.ndarray) -> pd.DataFrame:
-        overlays = saliency.overlay(
-            observations, saliency.saliency_maps(agent, observations, stride)
-        )
-        return pd.DataFrame(
-            {
-                "state": state,
-                "frame": f"#{plain.tobytes().hex()}",
-                "overlay": f"#{shaded.tobytes().hex()}",
-            }
-            for state, pictures in enumerate(
-                zip(saliency._picture(observations), overlays, strict=True)
-            )
-            for plain, shaded in zip(*pictures, strict=True)
-        )
+        maps = saliency.saliency_maps(agent, observations, stride)
+        frames, overlays = saliency._picture(observations), saliency.overlay(observations, maps)
+        rows = [
+            [state, f"#{plain.tobytes().hex()}", f"#{shaded.tobytes().hex()}"]
+            for state in range(len(frames))
+            for plain, shaded in zip(frames[state], overlays[state], strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["state", "frame", "overlay"])
 
     return _pair(expert, student, cuda, states, draw)
 
 
-def level_returns(run: Path, cuda: bool, levels: list[int], episodes: int = 1) -> pd.DataFrame:
-    agent = load_pixel_agent(run, cuda=cuda)
-    returns = procgen_returns(
-        partial(agent.act, np.random.default_rng(0)), agent.task["env_id"], levels, episodes
-    )
+def level_returns(
+    run: Path, cuda: bool, levels: list[int], episodes: int = 1, epsilon: float | None = None
+) -> pd.DataFrame:
+    """As in evaluation, or else ε-greedy."""
+    agent, rng = load_pixel_agent(run, cuda=cuda), np.random.default_rng(0)
+    policy = partial(agent.act, rng)
+    if epsilon is not None:
+        policy = partial(_act, agent, _device_of(agent), agent.task["actions"], rng, epsilon)
+    returns = procgen_returns(policy, agent.task["env_id"], levels, episodes)
     return pd.DataFrame({"level": np.repeat(levels, episodes), "return": returns.ravel()})
 
 
@@ -139,6 +141,5 @@ def feature_criteria(
 
 
 def ranked_triplets(run: Path, cuda: bool, steps: int) -> pd.DataFrame:
-    return pd.DataFrame(
-        [{"share": _held_out_share(load_pixel_agent(run, cuda=cuda), steps, ngram=2)}]
-    )
+    share = _held_out_share(load_pixel_agent(run, cuda=cuda), steps, ngram=2)
+    return pd.DataFrame([{"share": share}])

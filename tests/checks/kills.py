@@ -34,8 +34,8 @@ _LONGER = {
     },
     "ppo_cssc": {"env_id": "fruitbot", "total_timesteps": 640, "eval_frequency": 256},
 }
-# Pendulum experts and three students, each training for some seconds.
-TARGET = ["reproduce-table1", "PAPER=distill", "SEEDS=1", "BUDGET=0.02"]
+# Two runs of pendulum experts and one of their students, each training for some seconds.
+TARGET = ["reproduce-figure1", "PAPER=distill", "SEEDS=1", "BUDGET=0.02"]
 
 
 def _train(args):

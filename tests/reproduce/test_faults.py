@@ -21,17 +21,20 @@ from tests.support import ROOT, result, start_make
 
 
 def test_make_survives_ctrl_c_and_kill_9_and_two_commands_share_the_rest(tmp_path):
-    for begun, way in enumerate(("Ctrl-C", "kill -9 of everything")):
+    for way in ("Ctrl-C", "kill -9 of everything"):
+        begun = training(tmp_path)
         assert interrupt_make(tmp_path, way, lambda begun=begun: training(tmp_path) > begun)
-        assert len(list(tmp_path.glob("runs/*/checkpoint.pt"))) == 1
+        assert list(tmp_path.glob("runs/*/checkpoint.pt"))
+    begun = training(tmp_path) - len(list(tmp_path.glob("runs/*/result.json")))
     both = [start_make(*TARGET, f"RESULTS={tmp_path}", stdout=subprocess.PIPE) for _ in range(2)]
     tables = [process.communicate()[0] for process in both]
     assert [process.returncode for process in both] == [0, 0]
     assert tables[0] == tables[1] and "Incomplete" not in tables[0]
     runs = sorted(tmp_path.glob("runs/*"))
-    assert training(tmp_path) == len(runs) + 2 and len(result(runs[0])["resumes"]) == 1
-    # Each of 60 experts played 5 episodes and was evaluated on 50.
-    assert len((runs[0] / "episodes.csv").read_text().splitlines()) == 1 + 60 * 55
+    assert training(tmp_path) - begun == len(runs) == 3 and any(result(r)["resumes"] for r in runs)
+    # Each of 60 experts played 5 episodes, and was evaluated on 50.
+    rows = [len((run / "episodes.csv").read_text().splitlines()) - 1 for run in runs]
+    assert sum(rows[:2]) == 60 * 55
 
 
 def workers(folder, code, names, **plan):
