@@ -30,7 +30,7 @@ _LEARNERS = {
     "PPO + CSSC": _BIGFISH,
 }
 _EXPERTS = [f"expert {level}" for level in _LEVELS]
-# A level is deterministic, so greedy play would be one trajectory, however many episodes it is given.
+# A level is deterministic, so greedy play would repeat one trajectory in every episode.
 _EPSILON = 0.05
 
 

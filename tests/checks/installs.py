@@ -50,7 +50,9 @@ def _scripts(folder, experts):
     """Fewest dependencies first, so that one growing environment holds just each script's."""
     installed = set()
     for name in sorted(SCRIPTS, key=lambda name: len(_header(SCRIPTS[name].__file__))):
-        assert installed <= (installed := set(_header(SCRIPTS[name].__file__)))
+        listed = set(_header(SCRIPTS[name].__file__))
+        assert installed <= listed
+        installed = listed
         python = _install(folder, *installed)
         script = shutil.copy(SCRIPTS[name].__file__, folder)
         _run(folder, *command(python, script, tiny_settings(name, experts) | {"run_dir": name}))
@@ -66,7 +68,7 @@ def _scripts(folder, experts):
 
 
 def main(other_python: str = "python3.12"):
-    """The wheel goes onto `other_python` with the pins; the git URL and the scripts onto this one."""
+    """The wheel and the pins go onto `other_python`, and the rest onto this Python."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         _scripts(folder / "scripts", train_experts(folder / "experts"))
