@@ -134,12 +134,21 @@ def _failure(job: Job, results: Path, tokens: dict[str, set[str]]) -> str:
     return f"{job.name} failed: {cause}\n  its log: {log}"
 
 
+def _require_slurm(results: Path) -> None:
+    # Snakemake pastes these paths into shell commands, the first in quotes and the second bare.
+    for path, unsafe in ((results, r"""[$`"'\\%\n]"""), (sys.executable, r"[^\w/.,+=:@-]")):
+        if found := re.search(unsafe, str(path)):
+            _stop(f"Snakemake cannot submit Slurm jobs with {found[0]!r} in the path {path}")
+    if not shutil.which("sbatch"):
+        _stop("EXECUTOR=slurm, but there is no sbatch here")
+
+
 def execute(
     jobs: list[Job], results: Path, machine: Machine, speeds: Speeds, install_qt: bool, edited: bool
 ) -> list[str]:
     """Run `jobs`, going on past failures. Returns a message for each failure."""
-    if machine.slurm and jobs and not shutil.which("sbatch"):
-        _stop("EXECUTOR=slurm, but there is no sbatch here")
+    if machine.slurm and jobs:
+        _require_slurm(results)
     if not machine.slurm and any(not _is_atari(game) for game in map(_env_id, jobs) if game):
         _qt.ensure(install_qt)
     failures, paused_at = list[str](), dict[str, list[str]]()

@@ -61,6 +61,7 @@ def _work(name: str) -> int:
     # jobs live on, waits here and then finds the work done.
     _, log = _lock_one([Path(job["log"])], stopping)
     if Path(job["mark"]).exists():
+        Path("done", name).touch()
         return 0
     held: list[int] = []
     if not plan["slurm"]:
@@ -77,8 +78,7 @@ def _work(name: str) -> int:
     process.terminate()
     if (code := process.wait()) < 0 and not stopping():
         os.write(log, f"\nended by {signal.Signals(-code).name}; is memory short?\n".encode())
-    if code:
-        Path("paused" if stopping() else "failed", name).touch()
+    Path("done" if not code else "paused" if stopping() else "failed", name).touch()
     return int(code != 0)
 
 

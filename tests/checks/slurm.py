@@ -119,7 +119,7 @@ def main():
     folder = Path(tempfile.mkdtemp())
     print(f"working in {folder}, which is removed if all goes well", flush=True)
     (folder / "config.yaml").write_text(_PROFILE)
-    results = folder / "my résults $(x) 'q'"
+    results = folder / "my résults (new)"
     with _cluster(folder) as environment:
         smoke = ["reproduce-table2", "SCALE=smoke", "GAMES=pong, starpilot easy", "DEVICE=cuda"]
         jobs = _submit(folder, environment, *smoke, f"RESULTS={results}")

@@ -116,6 +116,15 @@ def test_more_seeds_add_runs_and_another_budget_shares_none():
     assert not names("all", scale="core") & names("all", scale="core", budget="0.5")
 
 
+def test_a_student_of_other_games_is_another_run_with_the_same_experts():
+    few, more = (
+        names("table2", "distill", scale="core", games=g) for g in ("pong", "pong,breakout")
+    )
+    assert {name.partition("-")[0] for name in few - more} == {"distill_amn"} and len(
+        few & more
+    ) == 3
+
+
 def test_run_names_are_frozen():
     """Users' results folders hold these names."""
     frozen = {

@@ -131,3 +131,14 @@ def test_recording_copies_exactly_a_targets_measurements(tmp_path):
         Outcome(target, request, tmp_path).markdown()
         == Outcome(target, request, _store.RECORDED).markdown()
     )
+
+
+def test_measurements_of_two_trainings_of_one_run_give_no_verdict(tmp_path):
+    (target,) = select("controls", "distill")
+    request, results = recorded_request(target), shutil.copytree(_store.RECORDED, tmp_path / "copy")
+    assert "Mixed" not in Outcome(target, request, results).markdown()
+    mark = next(iter(target.needs(request))).measurement.mark(results)
+    mark.write_text(mark.read_text().replace('"wall_seconds": ', '"wall_seconds": 1'))
+    mixed = Outcome(target, request, results)
+    assert "Mixed: c51_pendulum" in mixed.markdown()
+    assert {verdict.word for verdict in mixed.verdicts} == {"not tested"}

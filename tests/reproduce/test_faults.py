@@ -38,7 +38,7 @@ def test_make_survives_ctrl_c_and_kill_9_and_two_commands_share_the_rest(tmp_pat
 
 
 def workers(folder, code, names, **plan):
-    for state in ("started", "failed", "paused"):
+    for state in ("started", "done", "failed", "paused"):
         (folder / state).mkdir()
     job = {"command": [sys.executable, "-c", code], "mark": "none", "resumes": True}
     jobs = {name: job | {"log": f"{name}.log"} for name in names}
@@ -68,6 +68,11 @@ def test_a_job_is_told_to_save_before_slurms_limit(tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "1")
     (process,) = workers(tmp_path, "import time; time.sleep(99)", "a", slurm=True)
     assert process.wait() == 1 and (tmp_path / "paused" / "a").exists()
+
+
+def test_a_path_that_a_slurm_jobs_shell_would_read_is_refused(tmp_path):
+    with pytest.raises(SystemExit, match=r"with '\$' in the path"):
+        _execute._require_slurm(tmp_path / "my $(résults)")
 
 
 def test_slurms_times():
