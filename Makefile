@@ -18,7 +18,7 @@ Variables
   GAMES      only these games, such as GAMES="bigfish, pong"
   SEEDS      how many seeds
   BUDGET     a fraction of the scale's steps
-  JOBS       jobs at once (default: one for each core)
+  JOBS       jobs at once (default: one for each core, or four for each GPU)
   DEVICE     auto (default), cpu or cuda
   EXECUTOR   local (default) or slurm
   PROFILE    a Snakemake profile's folder

@@ -107,7 +107,7 @@ def _command(
         games: only these games, separated by commas
         seeds: how many seeds, instead of the scale's
         budget: the fraction of the scale's steps to train for
-        jobs: how many jobs run at once; by default one for each core
+        jobs: how many jobs run at once; by default one for each core, or four for each GPU
         device: auto, cpu or cuda
         executor: local or slurm
         profile: the folder of a Snakemake profile

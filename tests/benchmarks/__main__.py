@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import torch
@@ -30,30 +29,22 @@ def overheads(folder, cuda):
     return {"separability": each, "start": start}
 
 
-PARTS = {
-    part.__name__.split(".")[-1]: part.measure for part in (pendulum, pixels, saliency, memory)
-}
-
-
-def main(
-    device: str = "auto",
-    results: Path = Path("results"),
-    only: Literal[*PARTS] | None = None,
-):
-    """Measure on one thread, or on a GPU and four threads. With --only, nothing is written."""
+def main(device: str = "auto", results: Path = Path("results"), brief: bool = False):
+    """Measure on one thread, or on a GPU and four threads. --brief: only what `make plan` uses."""
     cuda, results = Machine.parse(device=device).cuda, results.expanduser()
     threads = min(4, len(os.sched_getaffinity(0))) if cuda else 1
     os.environ["OMP_NUM_THREADS"] = str(threads)
     torch.set_num_threads(threads)
     tests = [sys.executable, "-m", "pytest", "-q", "-m", "cuda"]
-    tests_failed = cuda and not only and subprocess.run(tests).returncode
+    tests_failed = cuda and subprocess.run(tests).returncode
     results.mkdir(parents=True, exist_ok=True)
-    measured = {}
     with tempfile.TemporaryDirectory(dir=results) as folder, threadpool_limits(threads):
-        for measure in [PARTS[only]] if only else [*PARTS.values(), overheads]:
-            measured |= measure(Path(folder), cuda)
-    if only:
-        return
+        measured = pendulum.measure(Path(folder), cuda)
+        measured |= pixels.measure(Path(folder), cuda, compare=not brief)
+        measured |= saliency.measure(cuda)
+        if not brief:
+            memory.measure(Path(folder), cuda)
+        measured |= overheads(Path(folder), cuda)
     about = rainbow_expert._provenance(torch.device("cuda" if cuda else "cpu"))
     hardware = about["hardware"]["gpu"] or f"one CPU core ({about['hardware']['cpu']})"
     rounded = {key: float(f"{value:.3g}") for key, value in measured.items()}

@@ -64,7 +64,7 @@ def _sampling(capacity):
 def measure(folder, cuda):
     if min(script._memory_bytes(), shutil.disk_usage(folder).free / 1.5) < 10e9:
         print("Memory is not measured: that takes 10 GB of memory and 15 GB of disk.\n")
-        return {}
+        return
     rows = []
     for game in ("Pong-v5", "BigfishEasy-v0"):
         args = script.Args(
@@ -77,4 +77,3 @@ def measure(folder, cuda):
     print(tabulate(rows, header, floatfmt=".2f"))
     small, large = (1e6 * in_new_process(_sampling, size) for size in (100_000, 1_000_000))
     print(f"A batch takes {small:.0f} µs from 100,000 frames and {large:.0f} µs from a million.\n")
-    return {}

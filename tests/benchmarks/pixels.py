@@ -88,12 +88,13 @@ def _cases(folder, cuda):
             yield game, encoder, ppo, (2 * size, (6 if cuda or small else 3) * size)
 
 
-def measure(folder, cuda):
+def measure(folder, cuda, compare=True):
     results, rows, columns = {}, [], ["environment", "acting", "replay", "update", "CSSC"]
     for game, encoder, args, steps in _cases(folder, cuda):
         key, times = speed_key(args._algorithm, game, encoder), {}
         shape = (4, 84, 84) if game == "Pong-v5" else (3, 64, 64)
-        for variant in ["plain", "", *(_GPU_VARIANTS if cuda and encoder != "small" else [])]:
+        variants = ["plain", "", *(_GPU_VARIANTS if cuda and encoder != "small" else [])]
+        for variant in variants if compare else [""]:
             flags = dict.fromkeys(variant.split(), True)
             own = replace(args, run_dir=folder / f"{key} {variant}", cuda=cuda, **flags)
             steady, forward = in_new_process(_time, own, shape, *steps)
@@ -101,7 +102,8 @@ def measure(folder, cuda):
             if not variant:
                 results |= {key: steady.seconds, f"{key} forward": forward}
             rows.append([key, variant or "default", f"{1 / steady.seconds:,.1f}"])
-            rows[-1] += [f"{times['plain'] / steady.seconds:.2f}", f"{steady.warm_up:.0f}"]
+            rows[-1] += [f"{times['plain'] / steady.seconds:.2f}" if compare else ""]
+            rows[-1] += [f"{steady.warm_up:.0f}"]
             rows[-1] += [f"{shares[name]:.1%}" if name in shares else "" for name in columns]
             rows[-1] += [f"{shares['CSSC'] / shares['update']:.1%}" if "CSSC" in shares else ""]
     header = ["script", "paths", "steps/s", "× plain", "warm-up s", *columns, "CSSC/update"]

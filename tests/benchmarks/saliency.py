@@ -50,7 +50,7 @@ def _compare(game, cuda):
     return slow, fast, (maps["ours"] - maps["plain"]).abs().max().item(), maps["plain"].numel()
 
 
-def measure(folder, cuda):
+def measure(cuda):
     rows, costs = [], {}
     for game in ("Pong-v5", "Breakout-v5", "BigfishEasy-v0", "CoinrunEasy-v0"):
         slow, fast, error, pixels = in_new_process(_compare, game, cuda)
