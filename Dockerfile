@@ -2,11 +2,12 @@
 ARG BASE=nvidia/cuda:13.0.1-base-ubuntu24.04
 FROM ${BASE}
 
+# g++ and python3-dev are for --compile.
 # The base's archive keeps one version of each package, so a pin would soon stop resolving.
 # hadolint ignore=DL3008
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        ca-certificates git libqt5gui5 make python3 python3-venv \
+        ca-certificates g++ git libqt5gui5 make python3 python3-dev python3-venv \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home kit
 

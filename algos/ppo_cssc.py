@@ -969,6 +969,8 @@ def train(args: Args) -> Path:
             run.require_finite(float(sum(logs.values())))
             run.log(logs)
 
+        # A run that was cut during its last update has not had that update checked.
+        run.require_finite(sum(weight.sum().item() for weight in network.parameters()))
         scores = run.notes.setdefault("scores", {})
         for split, levels in (("train", task), ("test", _all_levels(task))):
             if split not in scores:

@@ -90,14 +90,16 @@ def saliency_maps(
     states: np.ndarray | Tensor,
     stride: int = 1,
     frame_channels: int | None = None,
-    batch_size: int = 128,
+    batch_size: int | None = None,
 ) -> Tensor:
     """How far softmax(network(state)) moves, in L1, when the newest frame blurs around each pixel.
 
     [N, C, H, W] -> [N, H, W]. The newest frame is the last `frame_channels` channels: by default
     all of 3 (colour), or else 1 (a stack). A stride measures fewer pixels and interpolates.
+    `batch_size` is 128 on a CPU and 1,024 on a GPU, unless given.
     """
     device, (channels, height, width) = _device_of(network), states.shape[1:]
+    batch_size = batch_size or (128 if device.type == "cpu" else 1_024)
     newest = frame_channels or (3 if channels == 3 else 1)
     # The mask is the product of a row profile and a column profile.
     profiles = []
@@ -116,10 +118,9 @@ def saliency_maps(
         # Blurring a flat patch changes it by rounding alone: such pixels score exactly 0.
         moved = (change.abs() > 1e-6 * batch.abs().amax((1, 2, 3), keepdim=True)).any(1)
         blurs = _Perturbations(batch, change, down, across, down @ moved.float() @ across.T > 0)
-        # Windows pay once a tile has enough centres, over all the states, to fill a matrix product.
-        if type(inner) is ExpertNetwork and len(batch) * side**2 >= 32:
-            windows = batch_size * (4 if batch.is_cpu else 16)  # Each is far smaller than a pass.
-            scores = _by_windows(inner, actions, blurs, side, windows)
+        # Windows take many small products, which pay on a CPU once a tile has enough centres.
+        if type(inner) is ExpertNetwork and batch.is_cpu and len(batch) * side**2 >= 32:
+            scores = _by_windows(inner, actions, blurs, side, 4 * batch_size)
         else:
             scores = _by_whole_passes(network, blurs, batch_size)
         maps[first : first + 32] = scores

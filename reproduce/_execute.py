@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,14 @@ from reproduce._jobs import Job, Run, unfinished
 from reproduce._machine import Machine
 from reproduce._progress import last_line, watch
 
-_OWN_MB = 700  # This process and Snakemake.
+_OWN_MB = 700  # This process and Snakemake, or the two Snakemakes inside a Slurm job.
+_CUDA_MB = 2_500  # An allowance, not measured, for what CUDA takes of the host's memory.
+
+
+def _memory_mb() -> int:
+    """Of the machine, or of the Slurm allocation that this command runs in."""
+    allocated = int(os.environ.get("SLURM_MEM_PER_NODE", 0))
+    return allocated or _memory_bytes() // 2**20
 
 
 def _log(job: Job, results: Path) -> Path:
@@ -34,11 +42,12 @@ def _request(job: Job, machine: Machine, speeds: Speeds) -> dict[str, int]:
     """What a job asks the scheduler for: twice its estimated time, and half an hour more."""
     cost = estimate(job, speeds)
     request = {"threads": machine.threads, "mem_mb": round(cost.memory / 2**20), "gpu": 0}
-    if not machine.slurm and request["mem_mb"] > (present := _memory_bytes() // 2**20):
-        _stop(f"{job.name} needs about {request['mem_mb']:,} MB of memory, of {present:,}")
     if machine.slurm and machine.cuda and _env_id(job):  # The pendulum's networks are too small.
         games = getattr(job.args, "num_envs", 1) if isinstance(job, Run) else 1
         request |= {"gpu": 1, "threads": min(4, games)}
+    request["mem_mb"] += _CUDA_MB * bool(request["gpu"] or machine.gpus) + _OWN_MB * machine.slurm
+    if not machine.slurm and request["mem_mb"] > _memory_mb():
+        _stop(f"{job.name} needs about {request['mem_mb']:,} MB of memory, of {_memory_mb():,}")
     return request | {"minutes": round(30 + cost.seconds / 30)}
 
 
@@ -78,7 +87,7 @@ def _snakemake(machine: Machine, plan: dict[str, Any]) -> list[str]:
         command += ["--executor", "slurm", "--jobs", str(machine.jobs), "--retries", "3"]
     else:
         largest = max(job["mem_mb"] for job in plan["jobs"].values())
-        memory = max(largest, _memory_bytes() // 2**20 - _OWN_MB)
+        memory = max(largest, _memory_mb() - _OWN_MB)
         command += [
             "--cores",
             str(machine.jobs * machine.threads),
@@ -86,6 +95,19 @@ def _snakemake(machine: Machine, plan: dict[str, Any]) -> list[str]:
             f"mem_mb={memory}",
         ]
     return command + (["--profile", str(machine.profile)] if machine.profile else [])
+
+
+def _wind_down(snakemake: subprocess.Popen[bytes], work: Path, slurm: bool) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # make passes on the one that it got too.
+    snakemake.terminate()  # It starts no more jobs, and waits for the others.
+    (work / "stop").touch()
+    print("\nstopping: running jobs save first; the same command resumes", file=sys.stderr)
+    if slurm:
+        deadline = time.monotonic() + 600
+        while os.listdir(work / "started") and time.monotonic() < deadline:
+            time.sleep(0.5)
+        snakemake.send_signal(signal.SIGINT)  # It cancels the jobs that are still queued.
+    snakemake.wait()
 
 
 def _round(plan: dict[str, Any], results: Path, machine: Machine) -> dict[str, set[str]]:
@@ -105,18 +127,21 @@ def _round(plan: dict[str, Any], results: Path, machine: Machine) -> dict[str, s
             "PYTHONPATH": str(Path(__file__).parents[1]),
             "XDG_CACHE_HOME": str(work / "cache"),  # A container's user may have no home.
         }
+        # Ctrl-C would make Snakemake cancel Slurm's jobs at once, with no time to save.
+        group = 0 if machine.slurm else None
+        options: dict[str, Any] = {"cwd": work, "env": environment, "process_group": group}
         process = subprocess.Popen(
-            _snakemake(machine, plan), cwd=work, env=environment, stdout=output, stderr=output
+            _snakemake(machine, plan),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            **options,
         )
         earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             watch(process, {name: Path(job["log"]) for name, job in plan["jobs"].items()}, work)
         except KeyboardInterrupt:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # make passes on the one that it got too.
-            (work / "stop").touch()
-            print("\nstopping: running jobs save first; the same command resumes", file=sys.stderr)
-            process.terminate()
-            process.wait()
+            _wind_down(process, work, machine.slurm)
             raise SystemExit(130) from None
         finally:
             signal.signal(signal.SIGTERM, earlier)
@@ -161,7 +186,7 @@ def execute(
                 if all(run.name in again for run in waiting):
                     again[job.name] = job
                 continue
-            paused = job.name in tokens["paused"] - tokens["failed"]
+            paused = isinstance(job, Run) and job.name in tokens["paused"] - tokens["failed"]
             step = re.findall(r"saved at step \d+", last_line(_log(job, results))) if paused else []
             if paused and step != paused_at.get(job.name):
                 again[job.name], paused_at[job.name] = job, step

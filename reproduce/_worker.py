@@ -79,6 +79,7 @@ def _work(name: str) -> int:
     if (code := process.wait()) < 0 and not stopping():
         os.write(log, f"\nended by {signal.Signals(-code).name}; is memory short?\n".encode())
     Path("done" if not code else "paused" if stopping() else "failed", name).touch()
+    Path("started", name).unlink()
     return int(code != 0)
 
 

@@ -1,6 +1,7 @@
 """Each fast path against --plain, and what a GPU would refuse, mostly without one."""
 
 import contextlib
+import gc
 from functools import partial
 from types import SimpleNamespace
 
@@ -17,6 +18,13 @@ PIXELS = ["rainbow_expert", "distill_amn", "rainbow_cssc", "ppo_cssc"]
 every_script = pytest.mark.parametrize("name", PIXELS)
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_graphs():
+    """Freeing a CUDA graph while another is recorded would spoil that one."""
+    if torch.cuda.is_available():
+        gc.collect()
+
+
 class Caught(Exception):
     pass
 
@@ -24,6 +32,7 @@ class Caught(Exception):
 @pytest.fixture
 def first_update(name, experts, tmp_path_factory):
     """A real run's first update, not yet made, and its inputs. The batch spans several chunks."""
+    torch.compiler.reset()  # Past 8 compilations of one function, PyTorch runs it uncompiled.
     script, caught = SCRIPTS[name], []
     settings = tiny_settings(name, experts) | {
         "rainbow_cssc": {"encoder": "impala", "batch_size": 40, "eval_frequency": 0},

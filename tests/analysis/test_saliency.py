@@ -59,13 +59,13 @@ def test_an_experts_windows_match_whole_passes(shape, count, stride, device, mon
     network = ExpertNetwork(shape, 5, "small").requires_grad_(False)
     for parameter in network.parameters():
         parameter += 0.05 * torch.randn_like(parameter)
-    agent = PixelAgent(network, {"actions": 3}).to(device)
+    agent = PixelAgent(network, {"actions": 3})
     states = np.random.default_rng(0).integers(256, size=(count, *shape), dtype=np.uint8)
     states[0, :, :, 12:], states[1:2] = 90, 7
-    whole = saliency_maps(nn.Sequential(agent), states, stride)
+    whole = saliency_maps(nn.Sequential(agent).to(device), states, stride)
     if count < 32:
         monkeypatch.setattr(saliency, "_by_whole_passes", None)
-    windows = saliency_maps(agent, states, stride, batch_size=16)
+    windows = saliency_maps(agent.cpu(), states, stride, batch_size=16)
     torch.testing.assert_close(windows, whole, atol=2e-5, rtol=1e-3)
     assert whole.max() > 0.01 and not windows[0, :, 48:].any() and not windows[1:2].any()
 

@@ -97,7 +97,14 @@ def measure(folder, cuda, compare=True):
         for variant in variants if compare else [""]:
             flags = dict.fromkeys(variant.split(), True)
             own = replace(args, run_dir=folder / f"{key} {variant}", cuda=cuda, **flags)
-            steady, forward = in_new_process(_time, own, shape, *steps)
+            try:
+                steady, forward = in_new_process(_time, own, shape, *steps)
+            except Exception as error:
+                if variant not in _GPU_VARIANTS:
+                    raise
+                print(f"{key} with {variant} failed: {error}")
+                rows.append([key, variant, "failed"])
+                continue
             times[variant], shares = steady.seconds, steady.shares
             if not variant:
                 results |= {key: steady.seconds, f"{key} forward": forward}

@@ -17,7 +17,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support import make, result
+from tests.checks.kills import WAYS, training
+from tests.support import make, result, start_make
 
 _CONFIG = """\
 ClusterName=check
@@ -40,7 +41,7 @@ SelectTypeParameters=CR_Core_Memory
 SlurmdParameters=config_overrides
 GresTypes=gpu
 MinJobAge=7200
-NodeName={node} NodeAddr=127.0.0.1 CPUs=4 RealMemory=8000 Gres=gpu:2
+NodeName={node} NodeAddr=127.0.0.1 CPUs=4 RealMemory=10000 Gres=gpu:2
 PartitionName=main Nodes={node} Default=YES State=UP
 """
 _PROFILE = """\
@@ -115,19 +116,34 @@ def _submit(folder, environment, *words):
     return own
 
 
+def _interrupt(folder, environment, results):
+    """After Ctrl-C, the running job has saved and the queued one is cancelled."""
+    words = ["reproduce-table2", "PAPER=cssc", "GAMES=starpilot easy", "DEVICE=cuda", "JOBS=2"]
+    words += ["EXECUTOR=slurm", f"PROFILE={folder}", f"RESULTS={results}"]
+    process = start_make(*words, environment=environment)
+    while process.poll() is None and not training(results):
+        time.sleep(0.5)
+    WAYS["Ctrl-C"](process)
+    assert process.wait() and len(list(results.glob("runs/*/checkpoint.pt"))) == 1
+    time.sleep(5)
+    assert not subprocess.check_output(["squeue", "--noheader"], env=environment)
+    print("Ctrl-C: one job saved, and none is left in the queue", flush=True)
+
+
 def main():
     folder = Path(tempfile.mkdtemp())
     print(f"working in {folder}, which is removed if all goes well", flush=True)
     (folder / "config.yaml").write_text(_PROFILE)
     results = folder / "my résults (new)"
     with _cluster(folder) as environment:
+        _interrupt(folder, environment, folder / "interrupted")
         smoke = ["reproduce-table2", "SCALE=smoke", "GAMES=pong, starpilot easy", "DEVICE=cuda"]
         jobs = _submit(folder, environment, *smoke, f"RESULTS={results}")
         assert {(job["JobState"], job["TresPerJob"]) for job in jobs} == {
             ("COMPLETED", "gres:gpu:1")
         }
         assert {job["NumCPUs"] for job in jobs} > {"1"}
-        assert all(re.fullmatch(r"1\d{3}M", job["MinMemoryNode"]) for job in jobs)
+        assert all(re.fullmatch(r"4\d{3}M", job["MinMemoryNode"]) for job in jobs)
         assert all(job["TimeLimit"].startswith("00:3") for job in jobs)
 
         short = ["reproduce-figure1", "PAPER=distill", "SEEDS=1", "BUDGET=0.2", "MINUTES=1"]
