@@ -126,6 +126,7 @@ def interrupt_make(results, way, ready):
     process = start_make(*TARGET, f"RESULTS={results}", **quiet)
     while process.poll() is None and not ready():
         time.sleep(0.05)
+    time.sleep(0.5)  # A run names its folder just before it is ready for signals.
     if interrupted := process.poll() is None:
         WAYS[way](process)
     process.wait()

@@ -123,6 +123,7 @@ def _interrupt(folder, environment, results):
     process = start_make(*words, environment=environment)
     while process.poll() is None and not training(results):
         time.sleep(0.5)
+    time.sleep(2)
     WAYS["Ctrl-C"](process)
     assert process.wait() and len(list(results.glob("runs/*/checkpoint.pt"))) == 1
     time.sleep(5)

@@ -32,9 +32,9 @@ def test_make_survives_ctrl_c_and_kill_9_and_two_commands_share_the_rest(tmp_pat
     assert tables[0] == tables[1] and "Incomplete" not in tables[0]
     runs = sorted(tmp_path.glob("runs/*"))
     assert training(tmp_path) - begun == len(runs) == 3 and any(result(r)["resumes"] for r in runs)
-    # Each of 60 experts played 5 episodes, and was evaluated on 50.
+    # Each of 60 experts played 5 episodes, and was evaluated on 50 after each.
     rows = [len((run / "episodes.csv").read_text().splitlines()) - 1 for run in runs]
-    assert sum(rows[:2]) == 60 * 55
+    assert sum(rows[:2]) == 60 * 5 * 51
 
 
 def workers(folder, code, names, **plan):
