@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -42,6 +43,8 @@ def start_make(*words, environment=(), **options):
     """make, on this virtual environment and in a process group of its own."""
     clean = {name: os.environ[name] for name in ("PATH", "HOME")} | dict(environment)
     command = ["make", f"_VENV={sys.prefix}", "-o", f"{sys.prefix}/.ready", *words]
+    # A shell's background jobs ignore Ctrl-C, and so would all that they start.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     return subprocess.Popen(command, cwd=ROOT, env=clean, process_group=0, text=True, **options)
 
 
