@@ -32,29 +32,32 @@ _LEARNERS = {
 _EXPERTS = [f"expert {level}" for level in _LEVELS]
 # A level is deterministic, so greedy play would repeat one trajectory in every episode.
 _EPSILON = 0.05
+_Settings = dict[str, Any]
 
 
 def _agents(request: Request, seed: int) -> dict[str, Run]:
-    def steps(full: int) -> dict[str, Any]:
+    def steps(full: int) -> _Settings:
         return {"total_timesteps": request.steps(64, full, full, full, unit=32)}
 
-    def with_warm_up(full: int) -> dict[str, Any]:
+    def with_warm_up(full: int) -> _Settings:
         return steps(full) | {"learning_starts": min(2_000, steps(full)["total_timesteps"] // 2)}
 
-    small: dict[str, Any] = {"seed": seed, "encoder": "small"}
+    small: _Settings = {"seed": seed, "encoder": "small"}
     small["final_episodes"] = request.pick(1, 32, 32, 32)
-    q_learning = small | {"num_envs": 4, "batch_size": 32, "train_frequency": 4}
+    q_learning: _Settings = small | {"num_envs": 4, "batch_size": 32, "train_frequency": 4}
     q_learning |= {"env_id": _FRUITBOT, "target_network_frequency": 500}
-    rainbow = q_learning | with_warm_up(60_000) | {"learning_rate": 5e-4}
-    expert = q_learning | with_warm_up(100_000) | {"learning_rate": 2.5e-4, "n_step": 10}
-    ppo = small | steps(600_000) | {"env_id": _BIGFISH, "num_envs": 16, "num_minibatches": 4}
+    rainbow: _Settings = q_learning | with_warm_up(60_000) | {"learning_rate": 5e-4}
+    expert: _Settings = q_learning | with_warm_up(100_000) | {"learning_rate": 2.5e-4, "n_step": 10}
+    ppo: _Settings = (
+        small | steps(600_000) | {"env_id": _BIGFISH, "num_envs": 16, "num_minibatches": 4}
+    )
     ppo["num_steps"] = request.pick(4, 64, 64, 64)
     experts = [Run(rainbow_expert.Args(**expert, level=n, end_e=_EPSILON)) for n in _LEVELS]
     agents = dict(zip(_EXPERTS, experts, strict=True))
-    student = with_warm_up(40_000) | {"learning_rate": 2.5e-4, "final_episodes": 0}
+    student: _Settings = with_warm_up(40_000) | {"learning_rate": 2.5e-4, "final_episodes": 0}
     agents["student"] = Run(distill_amn.Args(EXPERTS, seed, end_e=_EPSILON, **student), (*experts,))
     for suffix, coef in (("", 0.0), (" + CSSC", 0.01)):
-        cssc: dict[str, Any] = {"cssc_coef": coef, "num_levels": 1, "start_level": 1}
+        cssc: _Settings = {"cssc_coef": coef, "num_levels": 1, "start_level": 1}
         agents[f"Rainbow{suffix}"] = Run(rainbow_cssc.Args(**rainbow, **cssc, eval_frequency=0))
         agents[f"PPO{suffix}"] = Run(ppo_cssc.Args(**ppo, **cssc, eval_frequency=0))
     return agents
