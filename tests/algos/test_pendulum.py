@@ -180,15 +180,8 @@ def test_timeouts_and_cssc_flags_change_what_is_learnt(tmp_path):
         {"cssc_coef": 0.01},
         {"cssc_coef": 0.01, "cssc_ngram": 1},
     ]
-    assert (
-        len(
-            {
-                weights_of(tmp_path / f"{i}", levels=(1,), **each).sum().item()
-                for i, each in enumerate(flags)
-            }
-        )
-        == 4
-    )
+    weights = [weights_of(tmp_path / f"{i}", levels=(1,), **each) for i, each in enumerate(flags)]
+    assert len({each.sum().item() for each in weights}) == 4
 
 
 def test_experts_and_their_student_learn_to_swing_up(tmp_path):
