@@ -111,11 +111,19 @@ class Args:
     """record acting and updating as CUDA graphs, and replay them"""
     plain: bool = False
     """turn off the fast paths that are on by default, to compare with them"""
+    full_bfloat16: bool = False
+    """run the whole network in bfloat16, with losses and Adam in float32; needs hardware for it"""
+    num_envs: int | None = None
+    """environments played side by side on the task in play; no ratio depends on it (1)"""
+    store_targets: bool = False
+    """keep the expert's outputs beside each frame, instead of asking it at every draw"""
 
     def __post_init__(self) -> None:
         if not self.experts:
             _stop("--experts needs at least one run folder")
         self.experts = tuple(Path(folder).expanduser() for folder in self.experts)
+        if self.num_envs == 1:  # The default, stated or not, names one run.
+            self.num_envs = None
 
     def _for_suite(self, atari: bool) -> Self:
         """A copy with the defaults that only the experts' games can decide."""
@@ -130,7 +138,7 @@ class Args:
         _check_ranges(
             args,
             positive="total_timesteps learning_rate buffer_size batch_size train_frequency "
-            "exploration_steps",
+            "exploration_steps " + ("" if args.num_envs is None else "num_envs"),
             non_negative="seed feature_coef learning_starts final_episodes",
             fractions="start_e end_e",
         )
@@ -179,6 +187,7 @@ def _make_pool(env_id: str, seeds: list[int], options: dict[str, Any]) -> Any:
 
     if not _is_atari(env_id):
         _require_qt()
+        options = options | {"channel_first": False}
     threads = min(len(seeds), torch.get_num_threads())
     return envpool.make_gymnasium(
         env_id, num_envs=len(seeds), num_threads=threads, env_seed=seeds, **options
@@ -204,8 +213,10 @@ class _Games:
         seeds = np.random.SeedSequence(seed).generate_state(count) >> 1
         self.pool = _make_pool(env_id, seeds.tolist(), options)
         self.actions, self.stack = int(self.pool.action_space.n), 4 if _is_atari(env_id) else 1
+        # Frames are indexed [B, C, H, W]. In memory, colour stays last, as convolutions want it.
+        self.axes = (0, 1, 2, 3) if _is_atari(env_id) else (0, 3, 1, 2)
         observations, info = self.pool.reset()
-        self.observations: np.ndarray = observations.copy()
+        self.observations: np.ndarray = observations.copy().transpose(self.axes)
         self.lives = np.array(info.get("lives", np.zeros(count)))
         self.returns, self.lengths = np.zeros(count), np.zeros(count, int)
 
@@ -213,7 +224,7 @@ class _Games:
         """Step the environments `ids`, by default all. Act next on `self.observations`."""
         ids = np.arange(len(self.returns)) if ids is None else ids
         observations, rewards, terminated, truncated, info = self.pool.step(actions, ids)
-        lives = info.get("lives", 0)
+        observations, lives = observations.transpose(self.axes), info.get("lives", 0)
         life_lost = lives < self.lives[ids]
         self.observations[ids], self.lives[ids] = observations, lives
         self.returns[ids] += rewards
@@ -224,7 +235,8 @@ class _Games:
         )
         if len(ended):
             # EnvPool spends the next step on the reset and ignores its action: take it here.
-            self.observations[ended], *_, info = self.pool.step(np.zeros_like(ended), ended)
+            first, *_, info = self.pool.step(np.zeros_like(ended), ended)
+            self.observations[ended] = first.transpose(self.axes)
             self.lives[ended], self.returns[ended], self.lengths[ended] = info.get("lives", 0), 0, 0
         return _Step(observations, rewards, terminated, life_lost, ended, episodes)
 
@@ -234,6 +246,7 @@ def _evaluate(
     policy: Callable[[np.ndarray], np.ndarray],
     episodes: int,
     tick: Callable[[], object],
+    count_ended: Callable[[int], object] = lambda ended: None,
 ) -> list[tuple[float, int]]:
     """Play the same number of episodes in each environment: the first to end would be the short."""
     count = max(size for size in range(1, 65) if episodes % size == 0)
@@ -243,6 +256,7 @@ def _evaluate(
         step = games.step(policy(games.observations[ids]), ids)
         left[step.ended] -= 1
         played += step.episodes
+        count_ended(len(step.ended))
     return played
 
 
@@ -265,15 +279,17 @@ class _Encoder(nn.Sequential):
     cached_rows: int | None = 128  # So many rows' activations stay in a CPU's cache.
 
     def encode(self, observations: Tensor) -> Tensor:
-        """From values of 0 to 255, bytes or floats, to features in float32. [B, C, H, W] in."""
+        """From values of 0 to 255, bytes or floats, to features in the weights' precision."""
+        dtype = next(self.parameters()).dtype
         parts: Sequence[Tensor] = [observations]
         if self.cached_rows and observations.is_cpu and not torch.compiler.is_compiling():
             parts = observations.split(self.cached_rows)
         device = observations.device.type
         lower = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
         with lower() if self.in_bfloat16 else nullcontext():
-            parts = [self(part.contiguous(memory_format=self.layout) / 255) for part in parts]
-        return (torch.cat(parts) if len(parts) > 1 else parts[0]).float()
+            parts = [part.contiguous(memory_format=self.layout) for part in parts]
+            parts = [self(part.to(dtype) / 255) for part in parts]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype)
 
 
 class ExpertNetwork(nn.Module):
@@ -313,7 +329,7 @@ class ExpertNetwork(nn.Module):
 
     def log_probs(self, features: Tensor) -> Tensor:
         """[B, channels, h, w] -> [B, actions, atoms]."""
-        return self.head(features).unflatten(1, (-1, 51)).log_softmax(-1)
+        return self.head(features).float().unflatten(1, (-1, 51)).log_softmax(-1)
 
     def forward(self, observations: Tensor) -> Tensor:
         """Action values. [B, C, H, W] -> [B, actions]."""
@@ -438,7 +454,8 @@ class _Replay:
         self.stack, self.size = games.stack, capacity // self.envs * self.envs
         if self.size < 8 * self.envs:
             _stop(f"--buffer-size must be at least {8 * self.envs * copies}")
-        self.frames = _allocate_replay((self.size, channels // self.stack, *size), np.uint8, copies)
+        frames = _allocate_replay((self.size, *size, channels // self.stack), np.uint8, copies)
+        self.frames = frames.transpose(0, 3, 1, 2)
         self.actions, self.rewards = np.zeros(self.size, np.int64), np.zeros(self.size, np.float32)
         self.played, self.terminal = np.zeros(self.size, bool), np.zeros(self.size, bool)
         self.history = np.zeros(self.size, np.int64)  # Earlier frames of the game in its stack.
@@ -512,23 +529,60 @@ class _Replay:
             _from_chunks(array, chunks)
 
 
+class _StoredTargets:
+    """What a frozen expert makes of each state of `replay`, computed once. No checkpoint has it."""
+
+    def __init__(
+        self, expert: ExpertNetwork, replay: _Replay, device: torch.device, copies: int
+    ) -> None:
+        self.expert, self.replay, self.device = expert, replay, device
+        probs, features = self._ask(np.arange(1))
+        needed = copies * (replay.size * (probs.nbytes + features.nbytes) + replay.frames.nbytes)
+        if needed > _memory_bytes():
+            sizes = f"{needed / 2**30:.1f} GiB of memory, of {_memory_bytes() / 2**30:.1f}"
+            _stop(f"with --store-targets the replay needs {sizes}: lower --buffer-size")
+        self.probs = probs.new_empty(replay.size, *probs.shape[1:])
+        self.features = features.new_empty(replay.size, *features.shape[1:])
+        self.store(np.flatnonzero(replay.played))
+
+    def _ask(self, slots: np.ndarray) -> list[Tensor]:
+        (observations,) = _upload(self.device, self.replay.observations(slots))
+        return [part.cpu() for part in _expert_targets(self.expert, observations)]
+
+    def store(self, slots: np.ndarray) -> None:
+        for first in range(0, len(slots), 256):
+            part = slots[first : first + 256]
+            self.probs[part], self.features[part] = self._ask(part)
+
+    def fetch(self, slots: np.ndarray) -> list[Tensor]:
+        rows = torch.from_numpy(slots)
+        parts = self.probs.index_select(0, rows), self.features.index_select(0, rows)
+        return [part.to(self.device, non_blocking=True) for part in parts]
+
+
 # Loss
+
+
+@torch.no_grad()
+def _expert_targets(expert: ExpertNetwork, observations: Tensor) -> tuple[Tensor, Tensor]:
+    """The expert's atom distributions [B, actions, atoms], and its features."""
+    features = expert.features(observations)
+    return expert.log_probs(features).exp(), features
 
 
 def _actor_mimic_loss(
     student: ExpertNetwork,
     adapter: nn.Module,
-    expert: ExpertNetwork,
     observations: Tensor,
+    targets: Sequence[Tensor],
     feature_coef: float,
 ) -> Tensor:
     """Cross-entropy to the expert's atoms, summed over its actions, plus the feature error. [B]."""
-    with torch.no_grad():
-        expert_features = expert.features(observations)
-        wanted = expert.log_probs(expert_features).exp()
+    wanted, expert_features = targets
     features = student.features(observations)
     imitation = -(wanted * student.log_probs(features)[:, : wanted.shape[1]]).sum((1, 2))
-    return imitation + feature_coef * (adapter(features) - expert_features).square().sum((1, 2, 3))
+    error = adapter(features).float() - expert_features.float()
+    return imitation + feature_coef * error.square().sum((1, 2, 3))
 
 
 def _actor_mimic_objective(
@@ -536,8 +590,11 @@ def _actor_mimic_objective(
     feature_coef: float,
     weights: Tensor,
     observations: Tensor,
+    *stored_targets: Tensor,
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    losses = _actor_mimic_loss(*networks, observations, feature_coef)
+    student, adapter, expert = networks
+    targets = stored_targets or _expert_targets(expert, observations)
+    losses = _actor_mimic_loss(student, adapter, observations, targets, feature_coef)
     return (weights * losses).mean(), {"rows": losses}
 
 
@@ -588,9 +645,30 @@ class _Graphed:
         return outputs
 
 
+def _has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in it. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _working_copy(args: Args, module: Any) -> Any:
+    """What acts and takes gradients: `module` itself, or with --full-bfloat16 a rounded copy.
+
+    Adam's steps are too small for bfloat16, so `module` keeps the weights that learn and are saved.
+    """
+    if not args.full_bfloat16:
+        return module
+    working = copy.deepcopy(module)
+    for weight in working.parameters():
+        weight.data = weight.data.bfloat16()
+    return working
+
+
 class _Update(_Graphed):
     """A gradient step on `objective`, which gives a loss and named tensors. Returns the latter.
 
+    `objective` computes with `working`, the `_working_copy` of the module that `optimizer` trains.
     No shape depends on the data and nothing is read back, so the host never waits for the device.
     """
 
@@ -599,11 +677,20 @@ class _Update(_Graphed):
         args: Args,
         objective: Callable[..., tuple[Tensor, dict[str, Tensor]]],
         optimizer: torch.optim.Optimizer,
+        working: nn.Module,
         max_grad_norm: float | None = None,
     ) -> None:
         super().__init__(self._step, args.cuda_graphs)
         self.objective = torch.compile(objective, dynamic=False) if args.compile else objective
         self.optimizer, self.max_grad_norm = optimizer, max_grad_norm
+        pairs = zip(optimizer.param_groups[0]["params"], working.parameters(), strict=True)
+        self.copies = [(weight, rounded) for weight, rounded in pairs if rounded is not weight]
+        self._round(self.copies)  # A checkpoint may have been loaded since the copy was made.
+
+    @torch.no_grad()
+    def _round(self, copies: list[tuple[Tensor, nn.Parameter]]) -> None:
+        for weight, rounded in copies:
+            rounded.copy_(weight)
 
     def _step(self, *inputs: Tensor) -> dict[str, Tensor]:
         (group,) = self.optimizer.param_groups
@@ -611,9 +698,13 @@ class _Update(_Graphed):
         self.optimizer.zero_grad()
         loss, outputs = self.objective(*inputs)
         loss.backward()
+        for weight, rounded in self.copies:
+            if rounded.grad is not None:
+                weight.grad, rounded.grad = rounded.grad.float(), None
         if self.max_grad_norm:
             nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm)
         self.optimizer.step()
+        self._round([pair for pair in self.copies if pair[0].grad is not None])
         return {name: tensor.detach() for name, tensor in outputs.items()}
 
 
@@ -621,6 +712,10 @@ def _prepare(args: Args, module: nn.Module, device: torch.device, scope: ExitSta
     """Put `module` on the device, with the fast paths that `args` ask for."""
     if args.cuda_graphs and (args.plain or device.type != "cuda"):
         _stop("--cuda-graphs needs a GPU, and does not go with --plain or --no-cuda")
+    if args.full_bfloat16 and (args.plain or args.bfloat16):
+        _stop("--full-bfloat16 does not go with --plain or --bfloat16")
+    if args.full_bfloat16 and not _has_bfloat16(device):
+        _stop(f"--full-bfloat16 needs bfloat16 in hardware, which this {device.type} device lacks")
     if not args.plain:
         _tune_cpu(scope)
     _place(module, device, args.plain, args.bfloat16)
@@ -900,7 +995,9 @@ def _score_split(
         return None
     seed = [run.args.seed, run.step, *split.encode()]
     make_games = partial(_Games, task["env_id"], task["options"], seed=seed)
-    played = _evaluate(make_games, partial(policy, np.random.default_rng(seed)), episodes, run.tick)
+    act = partial(policy, np.random.default_rng(seed))
+    with tqdm(total=episodes, desc=split, unit="episode", position=0, leave=False) as bar:
+        played = _evaluate(make_games, act, episodes, run.tick, bar.update)
     return _log_episodes(run, task["name"], split, played)
 
 
@@ -923,6 +1020,11 @@ def _load_experts(
     return experts, tasks, max(layouts, key=lambda layout: layout["actions"])
 
 
+def _times_due(step: int, envs: int, period: int) -> int:
+    """How many multiples of `period` the last `envs` steps passed: ratios ignore --num-envs."""
+    return step // period - (step - envs) // period
+
+
 def _prioritise(
     run: _Run, replay: _Replay, slots: np.ndarray, losses: Tensor, alpha: float
 ) -> float:
@@ -937,13 +1039,14 @@ def train(args: Args) -> Path:
     """Train, or resume, one student. Returns its run folder."""
     experts, tasks, layout = _load_experts(args.experts)
     args = args._for_suite(_is_atari(tasks[0]["env_id"]))
-    run = _Run(args, args.total_timesteps * len(tasks))
+    envs = args.num_envs or 1
+    run = _Run(args, math.ceil(args.total_timesteps / envs) * envs * len(tasks))
     with run:
         if not run.begin():
             return run.dir
         device = run.device
         games = [
-            _Games(task["env_id"], task["options"], 1, [args.seed, run.step, i])
+            _Games(task["env_id"], task["options"], envs, [args.seed, run.step, i])
             for i, task in enumerate(tasks)
         ]
         torch.manual_seed(args.seed)
@@ -955,30 +1058,36 @@ def train(args: Args) -> Path:
         optimizer = torch.optim.Adam(
             trained.parameters(), args.learning_rate, eps=1.5e-4, fused=not args.plain
         )
-        capacity = min(args.buffer_size // len(tasks), 2 * args.total_timesteps + 16)
+        capacity = min(args.buffer_size // len(tasks), 2 * args.total_timesteps + 16 * envs)
         replays = [_Replay(capacity, game, len(tasks)) for game in games]
         rng = np.random.default_rng([args.seed, 1, 1])
         buffers = {f"replay{i}": replay for i, replay in enumerate(replays)}
         run.attach(trained=trained, optimizer=optimizer, rng=rng, **buffers)
         for replay, game in zip(replays, games, strict=True):
-            replay.start(np.arange(1), game.observations)
+            replay.start(np.arange(envs), game.observations)
         steps = run.notes.setdefault("steps", [0] * len(tasks))
         turn = run.notes.setdefault("turn", 0)
-        policy, updates = _Graphed(student, args.cuda_graphs), []
-        for pair in zip(adapters, experts, strict=True):
-            objective = partial(_actor_mimic_objective, (student, *pair), args.feature_coef)
-            updates.append(_Update(args, objective, optimizer))
+        working = _working_copy(args, trained)
+        experts = [_working_copy(args, expert) for expert in experts]
+        stores = []
+        for expert, replay in zip(experts, replays, strict=True) if args.store_targets else ():
+            stores.append(_StoredTargets(expert, replay, device, len(tasks)))
+        policy, updates = _Graphed(working[0], args.cuda_graphs), []
+        for pair in zip(working[1:], experts, strict=True):
+            objective = partial(_actor_mimic_objective, (working[0], *pair), args.feature_coef)
+            updates.append(_Update(args, objective, optimizer, working))
 
         def act(
             task: int, epsilon: float, rng: np.random.Generator, seen: np.ndarray
         ) -> np.ndarray:
             # Evaluation's batches keep changing size, and each size would take a graph.
-            network = policy if len(seen) == 1 else student
+            network = policy if len(seen) == envs else working[0]
             return _act(network, device, games[task].actions, rng, epsilon, seen)
 
         def learn(task: int) -> float:
             slots, weights = replays[task].sample(args.batch_size, 0.5, rng)
-            losses = updates[task](*_upload(device, weights, replays[task].observations(slots)))
+            batch = _upload(device, weights, replays[task].observations(slots))
+            losses = updates[task](*batch, *(stores[task].fetch(slots) if stores else ()))
             return _prioritise(run, replays[task], slots, losses["rows"], 0.5)
 
         while run.step < run.total_steps:
@@ -986,15 +1095,18 @@ def train(args: Args) -> Path:
             warm = min(steps) >= args.learning_starts
             actions = act(turn, _epsilon(args, steps[turn]), rng, games[turn].observations)
             step = games[turn].step(actions)
+            if stores:
+                stores[turn].store(replays[turn].heads)  # The states that were just acted on.
             replays[turn].add(actions, step, step.terminated, games[turn].observations)
-            steps[turn] += 1
-            run.step += 1
+            steps[turn] += envs
+            run.step += envs
             _log_episodes(run, tasks[turn]["name"], "train", step.episodes)
-            if warm and run.step % args.train_frequency == 0:
+            for _ in range(_times_due(run.step, envs, args.train_frequency) if warm else 0):
                 loss = learn(turn)
-                if run.step % (100 * args.train_frequency) == 0:
+                if _times_due(run.step, envs, 100 * args.train_frequency):
                     run.log({"losses/distillation_loss": loss})
-            if step.episodes or steps[turn] in (args.learning_starts, args.total_timesteps):
+            limits = args.learning_starts, args.total_timesteps
+            if step.episodes or any(0 <= steps[turn] - limit < envs for limit in limits):
                 turn = run.notes["turn"] = _next_task(args, steps, turn)
 
         scores = run.notes.setdefault("scores", {})

@@ -13,6 +13,7 @@ the paper's Table 4. --cssc-coef 0 is its baseline.
     python ppo_cssc.py --env-id bigfish
 """
 
+import copy
 import csv
 import ctypes
 import fcntl
@@ -117,6 +118,8 @@ class Args:
     """record acting and updating as CUDA graphs, and replay them"""
     plain: bool = False
     """turn off the fast paths that are on by default, to compare with them"""
+    full_bfloat16: bool = False
+    """run the whole network in bfloat16, with losses and Adam in float32; needs hardware for it"""
 
     def __post_init__(self) -> None:
         self.env_id = resolve_env_id(self.env_id)
@@ -192,6 +195,7 @@ def _make_pool(env_id: str, seeds: list[int], options: dict[str, Any]) -> Any:
 
     if not _is_atari(env_id):
         _require_qt()
+        options = options | {"channel_first": False}
     threads = min(len(seeds), torch.get_num_threads())
     return envpool.make_gymnasium(
         env_id, num_envs=len(seeds), num_threads=threads, env_seed=seeds, **options
@@ -217,8 +221,10 @@ class _Games:
         seeds = np.random.SeedSequence(seed).generate_state(count) >> 1
         self.pool = _make_pool(env_id, seeds.tolist(), options)
         self.actions, self.stack = int(self.pool.action_space.n), 4 if _is_atari(env_id) else 1
+        # Frames are indexed [B, C, H, W]. In memory, colour stays last, as convolutions want it.
+        self.axes = (0, 1, 2, 3) if _is_atari(env_id) else (0, 3, 1, 2)
         observations, info = self.pool.reset()
-        self.observations: np.ndarray = observations.copy()
+        self.observations: np.ndarray = observations.copy().transpose(self.axes)
         self.lives = np.array(info.get("lives", np.zeros(count)))
         self.returns, self.lengths = np.zeros(count), np.zeros(count, int)
 
@@ -226,7 +232,7 @@ class _Games:
         """Step the environments `ids`, by default all. Act next on `self.observations`."""
         ids = np.arange(len(self.returns)) if ids is None else ids
         observations, rewards, terminated, truncated, info = self.pool.step(actions, ids)
-        lives = info.get("lives", 0)
+        observations, lives = observations.transpose(self.axes), info.get("lives", 0)
         life_lost = lives < self.lives[ids]
         self.observations[ids], self.lives[ids] = observations, lives
         self.returns[ids] += rewards
@@ -237,7 +243,8 @@ class _Games:
         )
         if len(ended):
             # EnvPool spends the next step on the reset and ignores its action: take it here.
-            self.observations[ended], *_, info = self.pool.step(np.zeros_like(ended), ended)
+            first, *_, info = self.pool.step(np.zeros_like(ended), ended)
+            self.observations[ended] = first.transpose(self.axes)
             self.lives[ended], self.returns[ended], self.lengths[ended] = info.get("lives", 0), 0, 0
         return _Step(observations, rewards, terminated, life_lost, ended, episodes)
 
@@ -247,6 +254,7 @@ def _evaluate(
     policy: Callable[[np.ndarray], np.ndarray],
     episodes: int,
     tick: Callable[[], object],
+    count_ended: Callable[[int], object] = lambda ended: None,
 ) -> list[tuple[float, int]]:
     """Play the same number of episodes in each environment: the first to end would be the short."""
     count = max(size for size in range(1, 65) if episodes % size == 0)
@@ -256,6 +264,7 @@ def _evaluate(
         step = games.step(policy(games.observations[ids]), ids)
         left[step.ended] -= 1
         played += step.episodes
+        count_ended(len(step.ended))
     return played
 
 
@@ -299,15 +308,17 @@ class _Encoder(nn.Sequential):
     cached_rows: int | None = 128  # So many rows' activations stay in a CPU's cache.
 
     def encode(self, observations: Tensor) -> Tensor:
-        """From values of 0 to 255, bytes or floats, to features in float32. [B, C, H, W] in."""
+        """From values of 0 to 255, bytes or floats, to features in the weights' precision."""
+        dtype = next(self.parameters()).dtype
         parts: Sequence[Tensor] = [observations]
         if self.cached_rows and observations.is_cpu and not torch.compiler.is_compiling():
             parts = observations.split(self.cached_rows)
         device = observations.device.type
         lower = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
         with lower() if self.in_bfloat16 else nullcontext():
-            parts = [self(part.contiguous(memory_format=self.layout) / 255) for part in parts]
-        return (torch.cat(parts) if len(parts) > 1 else parts[0]).float()
+            parts = [part.contiguous(memory_format=self.layout) for part in parts]
+            parts = [self(part.to(dtype) / 255) for part in parts]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype)
 
 
 class _Residual(nn.Sequential):
@@ -390,7 +401,8 @@ def _upload(device: torch.device, *arrays: np.ndarray) -> list[Tensor]:
 def _log_probs_and_value(network: PPONetwork, observations: Tensor) -> Tensor:
     """Side by side, so that acting reads the device once. [B, C, H, W] -> [B, actions + 1]."""
     features = network.features(observations)
-    return torch.cat([network.actor(features).log_softmax(1), network.critic(features)], 1)
+    logits, values = network.actor(features).float(), network.critic(features).float()
+    return torch.cat([logits.log_softmax(1), values], 1)
 
 
 @torch.no_grad()
@@ -455,7 +467,8 @@ def _collect(
 ) -> tuple[_Rollout, list[list[tuple[float, int]]]]:
     """Play one rollout. Returns it flattened, and the episodes that ended at each of its steps."""
     shape, episodes = (args.num_steps, args.num_envs), []
-    observations = np.empty((args.num_steps, *games.observations.shape), np.uint8)
+    channels, height, width = games.observations.shape[1:]
+    observations = np.empty((*shape, height, width, channels), np.uint8).transpose(0, 1, 4, 2, 3)
     actions, ended = np.zeros(shape, np.int64), np.zeros(shape, bool)
     log_probs, rewards, last_values = np.zeros((3, *shape), np.float32)
     values = np.zeros((args.num_steps + 1, args.num_envs), np.float32)
@@ -561,7 +574,7 @@ def _ppo_objective(
     """Algorithm 2's loss on one minibatch."""
     batch = _Rollout(*columns)
     features = network.features(batch.observations)
-    logits, values = network.actor(features), network.critic(features)[:, 0]
+    logits, values = network.actor(features).float(), network.critic(features).float()[:, 0]
     policy, value, entropy = _ppo_losses(logits, values, batch, args.clip_coef)
     constraint, logs = _cssc_terms(features, batch.behaviours, uniforms)
     loss = policy + args.vf_coef * value - args.ent_coef * entropy
@@ -616,9 +629,30 @@ class _Graphed:
         return outputs
 
 
+def _has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in it. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _working_copy(args: Args, module: Any) -> Any:
+    """What acts and takes gradients: `module` itself, or with --full-bfloat16 a rounded copy.
+
+    Adam's steps are too small for bfloat16, so `module` keeps the weights that learn and are saved.
+    """
+    if not args.full_bfloat16:
+        return module
+    working = copy.deepcopy(module)
+    for weight in working.parameters():
+        weight.data = weight.data.bfloat16()
+    return working
+
+
 class _Update(_Graphed):
     """A gradient step on `objective`, which gives a loss and named tensors. Returns the latter.
 
+    `objective` computes with `working`, the `_working_copy` of the module that `optimizer` trains.
     No shape depends on the data and nothing is read back, so the host never waits for the device.
     """
 
@@ -627,11 +661,20 @@ class _Update(_Graphed):
         args: Args,
         objective: Callable[..., tuple[Tensor, dict[str, Tensor]]],
         optimizer: torch.optim.Optimizer,
+        working: nn.Module,
         max_grad_norm: float | None = None,
     ) -> None:
         super().__init__(self._step, args.cuda_graphs)
         self.objective = torch.compile(objective, dynamic=False) if args.compile else objective
         self.optimizer, self.max_grad_norm = optimizer, max_grad_norm
+        pairs = zip(optimizer.param_groups[0]["params"], working.parameters(), strict=True)
+        self.copies = [(weight, rounded) for weight, rounded in pairs if rounded is not weight]
+        self._round(self.copies)  # A checkpoint may have been loaded since the copy was made.
+
+    @torch.no_grad()
+    def _round(self, copies: list[tuple[Tensor, nn.Parameter]]) -> None:
+        for weight, rounded in copies:
+            rounded.copy_(weight)
 
     def _step(self, *inputs: Tensor) -> dict[str, Tensor]:
         (group,) = self.optimizer.param_groups
@@ -639,9 +682,13 @@ class _Update(_Graphed):
         self.optimizer.zero_grad()
         loss, outputs = self.objective(*inputs)
         loss.backward()
+        for weight, rounded in self.copies:
+            if rounded.grad is not None:
+                weight.grad, rounded.grad = rounded.grad.float(), None
         if self.max_grad_norm:
             nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm)
         self.optimizer.step()
+        self._round([pair for pair in self.copies if pair[0].grad is not None])
         return {name: tensor.detach() for name, tensor in outputs.items()}
 
 
@@ -649,6 +696,10 @@ def _prepare(args: Args, module: nn.Module, device: torch.device, scope: ExitSta
     """Put `module` on the device, with the fast paths that `args` ask for."""
     if args.cuda_graphs and (args.plain or device.type != "cuda"):
         _stop("--cuda-graphs needs a GPU, and does not go with --plain or --no-cuda")
+    if args.full_bfloat16 and (args.plain or args.bfloat16):
+        _stop("--full-bfloat16 does not go with --plain or --bfloat16")
+    if args.full_bfloat16 and not _has_bfloat16(device):
+        _stop(f"--full-bfloat16 needs bfloat16 in hardware, which this {device.type} device lacks")
     if not args.plain:
         _tune_cpu(scope)
     _place(module, device, args.plain, args.bfloat16)
@@ -915,7 +966,9 @@ def _score_split(
         return None
     seed = [run.args.seed, run.step, *split.encode()]
     make_games = partial(_Games, task["env_id"], task["options"], seed=seed)
-    played = _evaluate(make_games, partial(policy, np.random.default_rng(seed)), episodes, run.tick)
+    act = partial(policy, np.random.default_rng(seed))
+    with tqdm(total=episodes, desc=split, unit="episode", position=0, leave=False) as bar:
+        played = _evaluate(make_games, act, episodes, run.tick, bar.update)
     return _log_episodes(run, task["name"], split, played)
 
 
@@ -940,10 +993,10 @@ def train(args: Args) -> Path:
         scaler = _RewardScaler(args.num_envs, args.gamma)
         rng = np.random.default_rng([args.seed, 1, 1])
         run.attach(network=network, optimizer=optimizer, scaler=scaler, rng=rng)
-        update = _Update(
-            args, partial(_ppo_objective, network, args), optimizer, args.max_grad_norm
-        )
-        policy = partial(_log_probs_and_value, network)
+        working = _working_copy(args, network)
+        objective = partial(_ppo_objective, working, args)
+        update = _Update(args, objective, optimizer, working, args.max_grad_norm)
+        policy = partial(_log_probs_and_value, working)
         act = partial(_sample_actions, _Graphed(policy, args.cuda_graphs), device, rng)
 
         def score(task: dict[str, Any], split: str, episodes: int) -> float | None:

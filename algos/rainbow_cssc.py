@@ -130,6 +130,10 @@ class Args:
     """record acting and updating as CUDA graphs, and replay them"""
     plain: bool = False
     """turn off the fast paths that are on by default, to compare with them"""
+    full_bfloat16: bool = False
+    """run the whole network in bfloat16, with losses and Adam in float32; needs hardware for it"""
+    shuffle_behaviours: bool = False
+    """a control: deal a batch's behaviours to its states at random, so that actions play no part"""
 
     def __post_init__(self) -> None:
         self.env_id = resolve_env_id(self.env_id)
@@ -229,6 +233,7 @@ def _make_pool(env_id: str, seeds: list[int], options: dict[str, Any]) -> Any:
 
     if not _is_atari(env_id):
         _require_qt()
+        options = options | {"channel_first": False}
     threads = min(len(seeds), torch.get_num_threads())
     return envpool.make_gymnasium(
         env_id, num_envs=len(seeds), num_threads=threads, env_seed=seeds, **options
@@ -254,8 +259,10 @@ class _Games:
         seeds = np.random.SeedSequence(seed).generate_state(count) >> 1
         self.pool = _make_pool(env_id, seeds.tolist(), options)
         self.actions, self.stack = int(self.pool.action_space.n), 4 if _is_atari(env_id) else 1
+        # Frames are indexed [B, C, H, W]. In memory, colour stays last, as convolutions want it.
+        self.axes = (0, 1, 2, 3) if _is_atari(env_id) else (0, 3, 1, 2)
         observations, info = self.pool.reset()
-        self.observations: np.ndarray = observations.copy()
+        self.observations: np.ndarray = observations.copy().transpose(self.axes)
         self.lives = np.array(info.get("lives", np.zeros(count)))
         self.returns, self.lengths = np.zeros(count), np.zeros(count, int)
 
@@ -263,7 +270,7 @@ class _Games:
         """Step the environments `ids`, by default all. Act next on `self.observations`."""
         ids = np.arange(len(self.returns)) if ids is None else ids
         observations, rewards, terminated, truncated, info = self.pool.step(actions, ids)
-        lives = info.get("lives", 0)
+        observations, lives = observations.transpose(self.axes), info.get("lives", 0)
         life_lost = lives < self.lives[ids]
         self.observations[ids], self.lives[ids] = observations, lives
         self.returns[ids] += rewards
@@ -274,7 +281,8 @@ class _Games:
         )
         if len(ended):
             # EnvPool spends the next step on the reset and ignores its action: take it here.
-            self.observations[ended], *_, info = self.pool.step(np.zeros_like(ended), ended)
+            first, *_, info = self.pool.step(np.zeros_like(ended), ended)
+            self.observations[ended] = first.transpose(self.axes)
             self.lives[ended], self.returns[ended], self.lengths[ended] = info.get("lives", 0), 0, 0
         return _Step(observations, rewards, terminated, life_lost, ended, episodes)
 
@@ -284,6 +292,7 @@ def _evaluate(
     policy: Callable[[np.ndarray], np.ndarray],
     episodes: int,
     tick: Callable[[], object],
+    count_ended: Callable[[int], object] = lambda ended: None,
 ) -> list[tuple[float, int]]:
     """Play the same number of episodes in each environment: the first to end would be the short."""
     count = max(size for size in range(1, 65) if episodes % size == 0)
@@ -293,6 +302,7 @@ def _evaluate(
         step = games.step(policy(games.observations[ids]), ids)
         left[step.ended] -= 1
         played += step.episodes
+        count_ended(len(step.ended))
     return played
 
 
@@ -322,15 +332,17 @@ class _Encoder(nn.Sequential):
     cached_rows: int | None = 128  # So many rows' activations stay in a CPU's cache.
 
     def encode(self, observations: Tensor) -> Tensor:
-        """From values of 0 to 255, bytes or floats, to features in float32. [B, C, H, W] in."""
+        """From values of 0 to 255, bytes or floats, to features in the weights' precision."""
+        dtype = next(self.parameters()).dtype
         parts: Sequence[Tensor] = [observations]
         if self.cached_rows and observations.is_cpu and not torch.compiler.is_compiling():
             parts = observations.split(self.cached_rows)
         device = observations.device.type
         lower = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
         with lower() if self.in_bfloat16 else nullcontext():
-            parts = [self(part.contiguous(memory_format=self.layout) / 255) for part in parts]
-        return (torch.cat(parts) if len(parts) > 1 else parts[0]).float()
+            parts = [part.contiguous(memory_format=self.layout) for part in parts]
+            parts = [self(part.to(dtype) / 255) for part in parts]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype)
 
 
 class _Residual(nn.Sequential):
@@ -377,7 +389,8 @@ class _NoisyLinear(nn.Module):
         if not self.training:
             return self.mean(inputs)
         # The noise has rank one, so the noisy weight matrix is never built.
-        before, after = self.noise.split([self.mean.in_features, self.mean.out_features])
+        noise = self.noise.to(inputs.dtype)
+        before, after = noise.split([self.mean.in_features, self.mean.out_features])
         return self.mean(inputs) + self.scale(inputs * before) * after
 
 
@@ -409,8 +422,8 @@ class RainbowNetwork(nn.Module):
 
     def log_probs(self, features: Tensor) -> Tensor:
         """[B, D] -> [B, actions, atoms]."""
-        advantage = self.advantage(features).unflatten(1, (-1, 51))
-        logits = self.value(features)[:, None] + advantage - advantage.mean(1, keepdim=True)
+        advantage = self.advantage(features).float().unflatten(1, (-1, 51))
+        logits = self.value(features).float()[:, None] + advantage - advantage.mean(1, keepdim=True)
         return logits.log_softmax(-1)
 
     def forward(self, observations: Tensor) -> Tensor:
@@ -535,7 +548,8 @@ class _Replay:
         self.stack, self.size = games.stack, capacity // self.envs * self.envs
         if self.size < 8 * self.envs:
             _stop(f"--buffer-size must be at least {8 * self.envs * copies}")
-        self.frames = _allocate_replay((self.size, channels // self.stack, *size), np.uint8, copies)
+        frames = _allocate_replay((self.size, *size, channels // self.stack), np.uint8, copies)
+        self.frames = frames.transpose(0, 3, 1, 2)
         self.actions, self.rewards = np.zeros(self.size, np.int64), np.zeros(self.size, np.float32)
         self.played, self.terminal = np.zeros(self.size, bool), np.zeros(self.size, bool)
         self.history = np.zeros(self.size, np.int64)  # Earlier frames of the game in its stack.
@@ -809,9 +823,30 @@ class _Graphed:
         return outputs
 
 
+def _has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware computes in it. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _working_copy(args: Args, module: Any) -> Any:
+    """What acts and takes gradients: `module` itself, or with --full-bfloat16 a rounded copy.
+
+    Adam's steps are too small for bfloat16, so `module` keeps the weights that learn and are saved.
+    """
+    if not args.full_bfloat16:
+        return module
+    working = copy.deepcopy(module)
+    for weight in working.parameters():
+        weight.data = weight.data.bfloat16()
+    return working
+
+
 class _Update(_Graphed):
     """A gradient step on `objective`, which gives a loss and named tensors. Returns the latter.
 
+    `objective` computes with `working`, the `_working_copy` of the module that `optimizer` trains.
     No shape depends on the data and nothing is read back, so the host never waits for the device.
     """
 
@@ -820,11 +855,20 @@ class _Update(_Graphed):
         args: Args,
         objective: Callable[..., tuple[Tensor, dict[str, Tensor]]],
         optimizer: torch.optim.Optimizer,
+        working: nn.Module,
         max_grad_norm: float | None = None,
     ) -> None:
         super().__init__(self._step, args.cuda_graphs)
         self.objective = torch.compile(objective, dynamic=False) if args.compile else objective
         self.optimizer, self.max_grad_norm = optimizer, max_grad_norm
+        pairs = zip(optimizer.param_groups[0]["params"], working.parameters(), strict=True)
+        self.copies = [(weight, rounded) for weight, rounded in pairs if rounded is not weight]
+        self._round(self.copies)  # A checkpoint may have been loaded since the copy was made.
+
+    @torch.no_grad()
+    def _round(self, copies: list[tuple[Tensor, nn.Parameter]]) -> None:
+        for weight, rounded in copies:
+            rounded.copy_(weight)
 
     def _step(self, *inputs: Tensor) -> dict[str, Tensor]:
         (group,) = self.optimizer.param_groups
@@ -832,9 +876,13 @@ class _Update(_Graphed):
         self.optimizer.zero_grad()
         loss, outputs = self.objective(*inputs)
         loss.backward()
+        for weight, rounded in self.copies:
+            if rounded.grad is not None:
+                weight.grad, rounded.grad = rounded.grad.float(), None
         if self.max_grad_norm:
             nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm)
         self.optimizer.step()
+        self._round([pair for pair in self.copies if pair[0].grad is not None])
         return {name: tensor.detach() for name, tensor in outputs.items()}
 
 
@@ -842,6 +890,10 @@ def _prepare(args: Args, module: nn.Module, device: torch.device, scope: ExitSta
     """Put `module` on the device, with the fast paths that `args` ask for."""
     if args.cuda_graphs and (args.plain or device.type != "cuda"):
         _stop("--cuda-graphs needs a GPU, and does not go with --plain or --no-cuda")
+    if args.full_bfloat16 and (args.plain or args.bfloat16):
+        _stop("--full-bfloat16 does not go with --plain or --bfloat16")
+    if args.full_bfloat16 and not _has_bfloat16(device):
+        _stop(f"--full-bfloat16 needs bfloat16 in hardware, which this {device.type} device lacks")
     if not args.plain:
         _tune_cpu(scope)
     _place(module, device, args.plain, args.bfloat16)
@@ -1108,7 +1160,9 @@ def _score_split(
         return None
     seed = [run.args.seed, run.step, *split.encode()]
     make_games = partial(_Games, task["env_id"], task["options"], seed=seed)
-    played = _evaluate(make_games, partial(policy, np.random.default_rng(seed)), episodes, run.tick)
+    act = partial(policy, np.random.default_rng(seed))
+    with tqdm(total=episodes, desc=split, unit="episode", position=0, leave=False) as bar:
+        played = _evaluate(make_games, act, episodes, run.tick, bar.update)
     return _log_episodes(run, task["name"], split, played)
 
 
@@ -1154,7 +1208,8 @@ def train(args: Args) -> Path:
         torch.manual_seed(args.seed)
         network = RainbowNetwork(**layout)
         _prepare(args, network, device, run)
-        target = copy.deepcopy(network)
+        working = _working_copy(args, network)
+        target = copy.deepcopy(working)
         optimizer = torch.optim.Adam(
             network.parameters(), args.learning_rate, eps=1.5e-4, fused=not args.plain
         )
@@ -1164,8 +1219,9 @@ def train(args: Args) -> Path:
         rng = np.random.default_rng([args.seed, 1, 1])
         run.attach(network=network, target=target, optimizer=optimizer, replay=replay, rng=rng)
         replay.start(np.arange(args.num_envs), games.observations)
-        objective = partial(_rainbow_objective, network, target, args.cssc_coef)
-        update, policy = _Update(args, objective, optimizer), _Graphed(network, args.cuda_graphs)
+        objective = partial(_rainbow_objective, working, target, args.cssc_coef)
+        update = _Update(args, objective, optimizer, working)
+        policy = _Graphed(working, args.cuda_graphs)
 
         def learn() -> dict[str, Any]:
             beta = np.interp(run.step, [0, args.total_timesteps], [args.prioritized_replay_beta, 1])
@@ -1174,7 +1230,9 @@ def train(args: Args) -> Path:
             # The baseline draws triplets too, so both arms use the same random numbers.
             behaviours = _replay_behaviours(replay, slots, args.cssc_ngram)
             uniforms = rng.random((len(slots), 2))
-            network.resample_noise(rng)
+            if args.shuffle_behaviours:  # On a stream of its own, for the same reason.
+                np.random.default_rng([args.seed, run.step, 2]).shuffle(behaviours)
+            working.resample_noise(rng)
             target.resample_noise(rng)
             logs = dict(update(*_upload(device, weights, behaviours, uniforms), *batch))
             loss = _prioritise(run, replay, slots, logs.pop("rows"), args.prioritized_replay_alpha)
@@ -1183,9 +1241,9 @@ def train(args: Args) -> Path:
         def score(task: dict[str, Any], split: str, episodes: int) -> float | None:
             # With no noise an Atari agent can stall for ever, hence Rainbow's ε of 0.001 there.
             epsilon = 0.001 if _is_atari(args.env_id) else 0
-            act = partial(_act, network.eval(), device, games.actions)
+            act = partial(_act, working.eval(), device, games.actions)
             mean = _score_split(run, task, split, episodes, lambda r, seen: act(r, epsilon, seen))
-            network.train()
+            working.train()
             return mean
 
         while run.step < args.total_timesteps:
@@ -1193,7 +1251,7 @@ def train(args: Args) -> Path:
             if args.eval_frequency and run.step >= run.notes.get("next_test", 0):
                 score(_all_levels(task), "test", args.eval_episodes)
                 run.notes["next_test"] = (run.step // args.eval_frequency + 1) * args.eval_frequency
-            network.resample_noise(rng)
+            working.resample_noise(rng)
             actions = _act(policy, device, games.actions, rng, 0, games.observations)
             step = games.step(actions)
             replay.add(actions, step, step.terminated | step.life_lost, games.observations)

@@ -139,9 +139,10 @@ class FakePool:
         self.rng, self.level = np.random.default_rng(seeds), options.get("start_level", 0)
         self.t, self.over = np.zeros(len(seeds), int), np.zeros(len(seeds), bool)
         self.action_space = SimpleNamespace(n=self.actions)
+        self.axes = (0, 1, 2) if env_id.endswith("-v5") else (1, 2, 0)
 
     def reset(self):
-        return np.stack([self.frame(i) for i in range(len(self.t))]), {}
+        return np.stack([self.frame(i).transpose(self.axes) for i in range(len(self.t))]), {}
 
     def step(self, actions, ids):
         rows = []
@@ -149,7 +150,7 @@ class FakePool:
             outcome = (0.0, False, False) if self.over[i] else self.play(i, action)
             self.t[i] = 0 if self.over[i] else self.t[i] + 1
             self.over[i] = outcome[1] or outcome[2]
-            rows.append((self.frame(i), *outcome))
+            rows.append((self.frame(i).transpose(self.axes), *outcome))
         return *map(np.array, zip(*rows, strict=True)), {}
 
 

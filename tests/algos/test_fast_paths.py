@@ -83,6 +83,11 @@ def test_each_fast_path_gives_the_plain_losses_gradients_and_step(first_update, 
     assert (errors(outcome(first_update()[0], inputs), plain) < [1e-5, 2e-3, 1e-2]).all()
     lower = errors(outcome(first_update(bfloat16=True)[0], inputs), plain)
     assert (lower < [1e-2, 0.2, 0.5]).all() and lower[1] > 1e-4
+    # Where the processor lacks it, only this test emulates it.
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    lowest = errors(outcome(first_update(full_bfloat16=True)[0], inputs), plain)
+    assert (lowest < [1e-2, 0.2, 0.5]).all()
+    assert lowest[1] > 1e-4
     # One graph, with no break. Generating its kernels takes minutes, so only the GPU test does.
     monkeypatch.setattr(
         torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True)
@@ -201,7 +206,8 @@ def test_replaying_recorded_operations_trains_the_same_weights(
 @pytest.mark.cuda
 @every_script
 @pytest.mark.parametrize(
-    "flags", ["", "bfloat16", "compile", "cuda_graphs", "bfloat16 compile cuda_graphs"]
+    "flags",
+    ["", "bfloat16", "compile", "cuda_graphs", "bfloat16 compile cuda_graphs", "full_bfloat16"],
 )
 def test_on_a_gpu_updates_match_the_plain_path_and_never_wait(first_update, flags, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
@@ -212,6 +218,7 @@ def test_on_a_gpu_updates_match_the_plain_path_and_never_wait(first_update, flag
     for _ in range(6):  # Past a graph's warm-up, each time from the same weights.
         for ours, theirs in zip(*trained, strict=True):
             ours.data.copy_(theirs.data)
+        fast._round(fast.copies)
         assert (errors(outcome(fast, inputs), outcome(plain, inputs)) < limits).all()
     inputs = [tensor.cuda() for tensor in inputs]
     torch.cuda.set_sync_debug_mode("error")

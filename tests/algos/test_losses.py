@@ -179,9 +179,9 @@ def test_actor_mimic_loss_uses_only_the_experts_actions():
         + 0.01 * ((adapter(student.features(f[None])) - expert.features(f[None])) ** 2).sum().item()
         for f in frames
     ]
-    assert distill_amn._actor_mimic_loss(
-        student, adapter, expert, frames, 0.01
-    ).tolist() == pytest.approx(slow, rel=1e-4)
+    targets = distill_amn._expert_targets(expert, frames)
+    fast = distill_amn._actor_mimic_loss(student, adapter, frames, targets, 0.01)
+    assert fast.tolist() == pytest.approx(slow, rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,142 @@
+"""The settings that the small studies add: bfloat16, stored targets, and shuffled behaviours."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from algos import distill_amn, rainbow_cssc
+from analysis.episodes import read_episodes
+from tests.support import SCRIPTS, result, tiny_settings
+
+every_script = pytest.mark.parametrize(
+    "name", ["rainbow_expert", "distill_amn", "rainbow_cssc", "ppo_cssc"]
+)
+
+
+def watch_updates(script, monkeypatch, look):
+    """Calls `look(update, inputs)` before each update."""
+    call = script._Update.__call__
+
+    def watched(update, *inputs):
+        look(update, inputs)
+        return call(update, *inputs)
+
+    monkeypatch.setattr(script._Update, "__call__", watched)
+
+
+def train_with_a_pause(script, args, step, monkeypatch):
+    tick = script._Run.tick
+
+    def interrupted(run):
+        run.signal = 15 * (run.step >= step)
+        tick(run)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        patch.setattr(script._Run, "tick", interrupted)
+        script.train(args)
+    return script.train(args)
+
+
+@every_script
+def test_bfloat16_is_never_emulated(name, experts, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    script, settings = SCRIPTS[name], tiny_settings(name, experts)
+    with pytest.raises(SystemExit, match="needs bfloat16 in hardware"):
+        script.train(script.Args(**settings, full_bfloat16=True, cuda=False, run_dir=tmp_path))
+
+
+@every_script
+def test_the_working_copy_is_the_rounded_float32_weights_even_after_a_resume(
+    name, experts, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    script, first_layers = SCRIPTS[name], []
+
+    def look(update, inputs):
+        assert len(update.copies) == len(update.optimizer.param_groups[0]["params"])
+        for weight, rounded in update.copies:
+            assert weight.dtype == torch.float32
+            assert torch.equal(rounded, weight.bfloat16())
+        first_layers.append(update.copies[0][0].detach().clone())
+
+    watch_updates(script, monkeypatch, look)
+    smaller = {} if name == "ppo_cssc" else {"batch_size": 4}
+    settings = tiny_settings(name, experts) | smaller | {"full_bfloat16": True, "cuda": False}
+    if name == "ppo_cssc":
+        settings["total_timesteps"] = 96
+    run = train_with_a_pause(script, script.Args(**settings, run_dir=tmp_path), 48, monkeypatch)
+    assert len(result(run)["resumes"]) == 1
+    assert not torch.equal(first_layers[0], first_layers[-1])
+    assert {w.dtype for w in load_file(run / "model.safetensors").values()} == {torch.float32}
+
+
+def student(experts, **changes):
+    settings = tiny_settings("distill_amn", experts) | {"batch_size": 4, "cuda": False}
+    return distill_amn.Args(**settings | {"final_episodes": 0} | changes)
+
+
+def test_stored_targets_are_the_experts_outputs_as_the_replay_wraps_and_resumes(
+    experts, tmp_path, monkeypatch
+):
+    checked = []
+
+    def look(update, inputs):
+        (_, _, expert), _ = update.objective.args
+        _, observations, *stored = inputs
+        torch.testing.assert_close(stored, distill_amn._expert_targets(expert, observations))
+        checked.append(len(observations))
+
+    watch_updates(distill_amn, monkeypatch, look)
+    changes = {"num_envs": 2, "buffer_size": 48, "total_timesteps": 64, "store_targets": True}
+    train_with_a_pause(distill_amn, student(experts, run_dir=tmp_path, **changes), 80, monkeypatch)
+    assert len(checked) == (128 - 32) // 4
+
+
+def test_storing_targets_trains_the_same_student(experts, tmp_path):
+    runs = [
+        distill_amn.train(student(experts, store_targets=flag, run_dir=tmp_path / str(flag)))
+        for flag in (False, True)
+    ]
+    torch.testing.assert_close(*(load_file(run / "model.safetensors") for run in runs))
+
+
+def test_stored_targets_that_cannot_fit_are_refused(experts, tmp_path, monkeypatch):
+    monkeypatch.setattr(distill_amn, "_memory_bytes", lambda: 2_000_000)
+    with pytest.raises(SystemExit, match="with --store-targets the replay needs"):
+        distill_amn.train(student(experts, store_targets=True, run_dir=tmp_path))
+
+
+def test_several_environments_change_neither_the_update_ratio_nor_the_tasks_shares(
+    experts, tmp_path, monkeypatch
+):
+    updates = []
+    watch_updates(distill_amn, monkeypatch, lambda update, inputs: updates.append(update))
+    run = distill_amn.train(student(experts, num_envs=8, total_timesteps=155, run_dir=tmp_path))
+    assert result(run)["steps"] == 2 * 160
+    assert len(updates) == (2 * 160 - 2 * 16) // 4
+    # Each of 8 environments played one whole episode, of 20 steps, on each task.
+    assert read_episodes(run).groupby("task")["length"].sum().tolist() == [160, 160]
+
+
+def test_one_environment_is_the_released_run(experts, tmp_path):
+    run = distill_amn.train(student(experts, num_envs=1, total_timesteps=4, run_dir=tmp_path))
+    assert "num_envs" not in json.loads((run / "config.json").read_text())["settings"]
+    with pytest.raises(SystemExit, match="--num-envs must be above 0"):
+        distill_amn.train(student(experts, num_envs=0, run_dir=tmp_path))
+
+
+def test_shuffling_moves_the_behaviours_and_nothing_else(experts, tmp_path, monkeypatch):
+    batches = []
+    watch_updates(rainbow_cssc, monkeypatch, lambda update, inputs: batches.append(inputs))
+    settings = tiny_settings("rainbow_cssc", experts) | {"cssc_coef": 0, "cuda": False}
+    for flag in (False, True):
+        args = rainbow_cssc.Args(**settings, shuffle_behaviours=flag, run_dir=tmp_path / str(flag))
+        rainbow_cssc.train(args)
+    assert len(batches) == 6
+    for plain, shuffled in zip(batches[:3], batches[3:], strict=True):
+        same = [torch.equal(a, b) for a, b in zip(plain, shuffled, strict=True)]
+        assert np.flatnonzero(np.logical_not(same)).tolist() == [1]
+        assert torch.equal(plain[1].sort().values, shuffled[1].sort().values)
