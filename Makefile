@@ -13,7 +13,7 @@ Targets
   docker-build, docker-TARGET           the same targets in the CUDA image
 
 Variables
-  SCALE      smoke, quick (default), core or paper
+  SCALE      smoke, quick (default), mini, core or paper
   PAPER      distill or cssc, where both have the target
   GAMES      only these games, such as GAMES="bigfish, pong"
   SEEDS      how many seeds
@@ -24,16 +24,17 @@ Variables
   PROFILE    a Snakemake profile's folder
   MINUTES    the longest time that a Slurm job asks for (default: 1440)
   EDITED     refuse (default) or resume a checkpoint whose script has changed
+  PRECISION  auto (default), bfloat16 or float32, for the small pixel studies
   RESULTS    where everything goes (default: results)
   PYTHON     what sets up .venv (default: python3)
 endef
 
 # These reach the commands through the environment, so that neither make nor a shell reads them.
-_VARIABLES := SCALE PAPER GAMES SEEDS BUDGET JOBS DEVICE EXECUTOR PROFILE MINUTES EDITED RESULTS TARGET
+_VARIABLES := SCALE PAPER GAMES SEEDS BUDGET JOBS DEVICE EXECUTOR PROFILE MINUTES EDITED PRECISION RESULTS TARGET
 $(foreach v,$(_VARIABLES),$(eval override $(v) := $$(value $(v))))
 export _HELP $(_VARIABLES)
 _flag = $${$(1):+"--$(2)=$$$(1)"}
-_FLAGS := $(foreach v,scale paper games seeds budget jobs device executor profile minutes edited results,\
+_FLAGS := $(foreach v,scale paper games seeds budget jobs device executor profile minutes edited precision results,\
   $(call _flag,$(shell echo $(v) | tr a-z A-Z),$(v)))
 
 PYTHON ?= python3

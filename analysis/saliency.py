@@ -138,6 +138,11 @@ def salient_pixel_count(maps: Tensor, threshold: float = 1 / 20) -> Tensor:
     return (_rescale(maps) > threshold).sum((1, 2))
 
 
+def scaled_sum(maps: Tensor) -> Tensor:
+    """The sum of each map once it is scaled to [0, 1]. [N, H, W] -> [N]."""
+    return _rescale(maps).sum((1, 2))
+
+
 def _picture(states: np.ndarray) -> np.ndarray:
     """The newest frames as colour images. [N, C, H, W] -> [N, H, W, 3]."""
     return (states if states.shape[1] == 3 else states[:, [-1] * 3]).transpose(0, 2, 3, 1)

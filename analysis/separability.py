@@ -33,26 +33,34 @@ def _accuracy(gram: np.ndarray, actions: np.ndarray, train: np.ndarray, test: np
     return float(100 * np.mean(predicted == actions[test]))
 
 
+def _folds(actions: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Two rounds of 5 stratified folds; none if no action occurs 5 times."""
+    if np.unique(actions, return_counts=True)[1].max() < 5:
+        return []
+    # It warns of a rare action, which is simply absent from some folds.
+    with warnings.catch_warnings(action="ignore"):
+        return list(RepeatedStratifiedKFold(n_repeats=2, random_state=0).split(actions, actions))
+
+
+def _on_all_features(features: np.ndarray, actions: np.ndarray) -> float:
+    features = features.astype(np.float64)
+    gram = features @ features.T
+    return float(np.mean([_accuracy(gram, actions, *fold) for fold in _folds(actions)] or np.nan))
+
+
 def separability(features: np.ndarray, actions: np.ndarray) -> Separability:
     """A linear SVM's accuracy over two rounds of 5 stratified folds. [N, D], [N].
 
     `dim3` first projects by PLS, fitted inside each fold. The accuracies are NaN if no action
     occurs 5 times.
     """
-    commonest = int(np.unique(actions, return_counts=True)[1].max())
-    majority = 100 * commonest / len(actions)
-    if commonest < 5:
-        return Separability(np.nan, np.nan, majority)
-    # It warns of a rare action, which is simply absent from some folds.
-    with warnings.catch_warnings(action="ignore"):
-        folds = list(RepeatedStratifiedKFold(n_repeats=2, random_state=0).split(features, actions))
-    features = features.astype(np.float64)
-    gram, scores = features @ features.T, []
-    for train, test in folds:
+    majority = 100 * int(np.unique(actions, return_counts=True)[1].max()) / len(actions)
+    features, projected = features.astype(np.float64), []
+    for train, test in _folds(actions):
         points = _fit_pls(features[train], actions[train], 3)(features)
-        scores.append([_accuracy(g, actions, train, test) for g in (points @ points.T, gram)])
-    dim3, all_features = np.mean(scores, 0).tolist()
-    return Separability(dim3, all_features, majority)
+        projected.append(_accuracy(points @ points.T, actions, train, test))
+    dim3 = float(np.mean(projected or np.nan))
+    return Separability(dim3, _on_all_features(features, actions), majority)
 
 
 def _main(

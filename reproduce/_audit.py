@@ -3,11 +3,19 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+import torch
+from torch import Tensor, nn
+
+from algos.rainbow_cssc import _all_levels
+from analysis.saliency import saliency_maps, salient_pixel_count, scaled_sum
+from reproduce import _blind, _store
 from reproduce._cssc import published
-from reproduce._cssc.runs import ALL, EASY, HARD, OPENAI_PPO, PPO
+from reproduce._cssc.runs import ALL, EASY, HARD, OPENAI_PPO, PPO, Suite
 from reproduce._cssc.statistics import paper_mean
 from reproduce._distill.pendulum_tables import DIMENSIONS, PUBLISHED
-from reproduce._distill.pixel_tables import ACCURACY, SALIENT_PIXELS
+from reproduce._distill.published import ACCURACY, SALIENT_PIXELS
+from reproduce._jobs import Measurement
+from reproduce._request import Request
 from reproduce._tables import Table
 
 _COLUMNS = ["what", "printed", "recomputed", "finding"]
@@ -89,6 +97,64 @@ def _ppo() -> Iterator[list[object]]:
         yield [name, train, test, train - test]
 
 
+class _OnePixel(nn.Module):
+    """Two action values that depend on a single pixel of the frame."""
+
+    def __init__(self, row: int, column: int) -> None:
+        super().__init__()
+        self.row, self.column = row, column
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return frames[:, -1, self.row, self.column, None] * torch.tensor([0, 1e-3])
+
+
+def _one_pixel() -> Iterator[list[object]]:
+    frame = torch.randint(256, (1, 1, 84, 84), generator=torch.Generator().manual_seed(0))
+    entries = {
+        f"{game} {network} {figure:g}": figure
+        for game, figures in SALIENT_PIXELS.items()
+        for network, figure in (("expert", figures[0]), ("student", figures[2]))
+    }
+    for place, pixel in {
+        "mid-frame": (42, 42),
+        "at an edge": (42, 0),
+        "in a corner": (0, 0),
+    }.items():
+        maps = saliency_maps(_OnePixel(*pixel), frame)
+        count = int(salient_pixel_count(maps))
+        below = [name for name, figure in entries.items() if figure < count]
+        listed = f"{len(below)} of {len(entries)}"
+        if pixel == (0, 0):
+            listed += f": {', '.join(below)}"
+        yield [place, count, float(scaled_sum(maps)), listed]
+
+
+def _blind_bigfish() -> Iterator[list[object]]:
+    """From the measurements that are recorded with the kit."""
+    for agent, suite in (("Rainbow, easy", EASY), ("Rainbow, hard", HARD), ("PPO, easy", PPO)):
+        for split, job in blind_bigfish(suite).items():
+            blind = _store.read(job.mark(_store.RECORDED))[0].iloc[0]
+            scores = {m: suite.paper.get(("Bigfish", split, m)) for m in ALL}
+            beaten = [m for m, score in scores.items() if score and score.mean < blind["constant"]]
+            cells = [score or "" for score in scores.values()]
+            yield [
+                agent,
+                split,
+                blind["random"],
+                blind["constant"],
+                *cells,
+                ", ".join(beaten) or "none",
+            ]
+
+
+def blind_bigfish(suite: Suite) -> dict[str, Measurement]:
+    """Blind play on the levels that the paper trained on, and on those that it tested on."""
+    request, env_id = Request("paper"), f"Bigfish{suite.suffix}"
+    (task,) = suite.train(request, env_id, "base", 1).tasks
+    splits = {"train": task, "test": _all_levels(task)}
+    return {split: _blind.measurement(request, env_id, [own]) for split, own in splits.items()}
+
+
 def audit() -> list[Table]:
     return [
         Table(
@@ -96,6 +162,16 @@ def audit() -> list[Table]:
             "difference exceeds the smaller of the two printed deviations.",
             _COLUMNS,
             list(_distillation()),
+        ),
+        Table(
+            "Distillation paper: Table 2 against an Atari network that reads one pixel. The mask "
+            "spreads that pixel over a disc, so the smallest entries are below the count that one "
+            "important pixel gives, which is possible only if many maps are flat. They have the "
+            "size of the scaled map's sum. That they are sums is a guess of ours, made after "
+            "seeing these figures.",
+            ["the pixel is", "count", "scaled sum", "entries below that count"],
+            list(_one_pixel()),
+            digits=0,
         ),
         Table(
             "CSSC paper: its summaries against its Tables 5, 6 and 8. We do not know the cause "
@@ -110,5 +186,12 @@ def audit() -> list[Table]:
             ["PPO", "train", "test", "gap"],
             list(_ppo()),
             digits=3,
+        ),
+        Table(
+            "CSSC paper: its BigFish scores from Tables 5 to 7, as mean (sd), beside our "
+            "measurement of blind play on the same levels, over 1,024 episodes. The constant "
+            "action was chosen on other episodes.",
+            ["agent", "levels", "random", "constant action", *ALL, "below the constant action"],
+            list(_blind_bigfish()),
         ),
     ]

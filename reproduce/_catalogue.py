@@ -1,6 +1,7 @@
 """Every target, and the ones that a name picks."""
 
 import re
+import sys
 from difflib import get_close_matches
 
 from algos.rainbow_cssc import _stop
@@ -36,13 +37,30 @@ def select(name: str, paper: str) -> list[Target]:
     _stop(f"no target {name!r}{place}; nearest names: {nearest or 'none'}. `make list` shows all")
 
 
+def covered(targets: list[Target], request: Request) -> list[Target]:
+    """Those that the scale covers. It says so if that is not all, and stops if it is none."""
+    kept = [target for target in targets if target.covers(request)]
+    if len(kept) < len(targets):
+        names = ", ".join(f"{t.paper} {t.name}" for t in TARGETS if t.covers(request))
+        message = f"SCALE={request.scale} covers only these targets: {names}"
+        if not kept:
+            _stop(message)
+        print(message, file=sys.stderr)
+    return kept
+
+
 def require_games(targets: list[Target], request: Request) -> None:
     """Stop if GAMES names a game that none of these targets covers."""
     if not request.only_games:
         return
-    needs = [need for target in targets for need in target.needs(Request("paper"))]
-    covered = {need.measurement.after[0].env_id for need in needs}
-    met = {game_name(game) for game in request.only_games if game in covered}
+    known = set[str | None]()
+    for target in targets:
+        if target.study and request.scale in target.study.scales:
+            known |= set(target.study.games)
+        if request.scale != "mini":
+            known |= {need.measurement.env_id for need in target.needs(Request("paper"))}
+    met = {game_name(game) for game in request.only_games if game in known}
     if strays := [game for game in request.only_games if game_name(game) not in met]:
-        offered = ", ".join(sorted(filter(None, covered))) or "no pixel game"
-        _stop(f"GAMES names {game_name(strays[0])}, but this target covers {offered}")
+        offered = ", ".join(sorted(filter(None, known))) or "no pixel game"
+        stray = game_name(strays[0])
+        _stop(f"GAMES names {stray}, but at SCALE={request.scale} this target covers {offered}")

@@ -18,6 +18,8 @@ class Comparison:
     With `one_sided`, only falling short by the margin counts. With `wins`, `higher` holds a 1 or a
     0 for each unit, and their share is compared with `lower`.
 
+    With an `excuse`, such as an arm that learnt nothing, it is not tested.
+
     Each holds one value for each independent unit, and the index is named after the unit.
     """
 
@@ -28,6 +30,7 @@ class Comparison:
     margin: float | None = None
     one_sided: bool = False
     wins: bool = False
+    excuse: str | None = None
 
     def interval(self, confidence: float = 0.95) -> Interval | None:
         if self.wins and len(self.higher):
@@ -43,7 +46,7 @@ class Comparison:
         return difference_interval(*arms, confidence) if all(map(len, arms)) else None
 
     def verdict(self, confidence: float = 0.95) -> str:
-        if (interval := self.interval(confidence)) is None:
+        if (interval := self.interval(confidence)) is None or self.excuse:
             return "not tested"
         if interval.n < 3:
             return "inconclusive"
@@ -56,6 +59,8 @@ class Comparison:
     def __str__(self) -> str:
         if (interval := self.interval()) is None:
             return f"{self.label}: not run"
+        if self.excuse:
+            return f"{self.label}: {self.excuse}"
         bounds = f" [{interval.low:+.4g}, {interval.high:+.4g}]" if interval.n > 1 else ""
         sign = "-" if self.one_sided else "±"
         margin = "" if self.margin is None else f", margin {sign}{self.margin:g}"
@@ -76,6 +81,7 @@ class Verdict(NamedTuple):
     claim: Claim
     word: str
     reasons: list[str]
+    qualifier: str = ""  # Follows the word, where it rests on less than the claim does.
 
 
 def decide(parts: list[Comparison]) -> str:

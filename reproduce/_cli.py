@@ -1,7 +1,7 @@
 """The `reproduce` command. The Makefile only fronts it."""
 
-import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from textwrap import fill
 
@@ -11,24 +11,21 @@ from tabulate import tabulate
 from algos.rainbow_cssc import _stop
 from reproduce import _store
 from reproduce._audit import audit
-from reproduce._catalogue import TARGETS, require_games, select
+from reproduce._catalogue import TARGETS, covered, require_games, select
 from reproduce._cost import Speeds, duration, estimate, load_speeds, summary
 from reproduce._execute import execute
+from reproduce._findings import what_was_found
 from reproduce._jobs import Job, Measurement, unfinished
-from reproduce._machine import Machine
+from reproduce._machine import PRECISIONS, Machine
 from reproduce._measures import logs
 from reproduce._outcome import Outcome
 from reproduce._plan import describe_plan
+from reproduce._precision import without_bfloat16
 from reproduce._record import record
 from reproduce._report import write_report
 from reproduce._request import Request, choose
 from reproduce._target import Target
-
-
-def _wanted(targets: list[Target], request: Request) -> list[Measurement]:
-    """Seed by seed and then as declared, so that whole comparisons finish first."""
-    needs = [need for target in targets for need in target.needs(request)]
-    return [need.measurement for need in sorted(needs, key=lambda need: need.seeds[0])]
+from reproduce._wanted import NOWHERE, in_turn
 
 
 def _reads_log(job: Job) -> bool:
@@ -46,9 +43,16 @@ def _read_logs(wanted: list[Measurement], results: Path) -> None:
 def _list(request: Request, speeds: Speeds) -> str:
     rows = []
     for target in TARGETS:
-        jobs = unfinished(_wanted([target], request), Path(os.devnull))
+        jobs = unfinished(in_turn([target], request), NOWHERE)
         time = duration(sum(estimate(job, speeds).seconds for job in jobs))
-        rows.append([target.paper, target.name, target.title, time])
+        rows.append(
+            [
+                target.paper,
+                target.name,
+                target.title,
+                time if target.covers(request) else "not covered",
+            ]
+        )
     table = tabulate(
         rows, ["PAPER", "target", "shows", f"one job at a time, SCALE={request.scale}"], "github"
     )
@@ -63,19 +67,23 @@ def _reproduce(
     install_qt: bool,
     edited: bool,
 ) -> None:
-    speeds, wanted = load_speeds(results, machine.cuda), _wanted(targets, request)
-    jobs = [job for job in unfinished(wanted, results) if not _reads_log(job)]
+    speeds, wanted = load_speeds(results, machine.cuda), in_turn(targets, request, results)
+    jobs, waiting = [job for job in unfinished(wanted, results) if not _reads_log(job)], list[str]()
+    if not machine.bfloat16:
+        jobs, waiting = without_bfloat16(jobs)
     if jobs:
         cost = f"{summary(jobs, speeds)} Times come from {speeds.source}. Logs: {results / 'logs'}"
         print(fill(cost, 100, break_long_words=False, break_on_hyphens=False), file=sys.stderr)
-    failures = execute(jobs, results, machine, speeds, install_qt, edited)
+    failures = execute(jobs, results, machine, speeds, install_qt, edited) + waiting
     with _store.locked(results):
         _read_logs(wanted, results)
-        for target in targets:
-            outcome = Outcome(target, request, results)
+        outcomes = [Outcome(target, request, results) for target in targets]
+        for outcome in outcomes:
             files = outcome.write(results)
             names = ", ".join(file.name for file in files)
             print(f"\n{outcome.markdown()}\nWritten to {files[0].parent}: {names}")
+    if findings := what_was_found(outcomes):
+        print(f"\n{findings}")
     if failures:
         _stop("\n".join(failures))
 
@@ -96,13 +104,14 @@ def _command(
     install_qt: bool = False,
     minutes: str = "1440",
     edited: str = "refuse",
+    precision: str = "auto",
 ) -> None:
     """Train what is missing, measure, and print a table or figure beside the paper's.
 
     Args:
         words: a target (table2, figure5, controls, learning, all); or plan TARGET, record TARGET,
             report, audit or list
-        scale: smoke, quick, core or paper
+        scale: smoke, quick, mini, core or paper
         paper: only the targets of distill or of cssc
         games: only these games, separated by commas
         seeds: how many seeds, instead of the scale's
@@ -115,9 +124,12 @@ def _command(
         install_qt: as root, install Qt 5 with apt-get if Procgen needs it
         minutes: the longest time that a Slurm job asks for; a longer run is submitted again
         edited: refuse or resume a checkpoint whose script has changed since
+        precision: auto, bfloat16 or float32, for the small studies; auto takes a CPU's bfloat16
     """
     request, results = Request.parse(scale, games, seeds, budget), results.expanduser().resolve()
-    machine = Machine.parse(jobs, device, executor, profile, minutes)
+    machine = Machine.parse(jobs, device, executor, profile, minutes, precision)
+    only_float32 = choose("PRECISION", precision, PRECISIONS) == "float32"
+    request = replace(request, bfloat16=machine.bfloat16, only_float32=only_float32)
     resume_edited = choose("EDITED", edited, ("refuse", "resume")) == "resume"
     verb, speeds = "".join(words[:1]).lower(), load_speeds(results, machine.cuda)
     if verb in ("report", "audit", "list") and words[1:]:
@@ -128,14 +140,14 @@ def _command(
         print(_list(request, speeds))
     elif verb == "report":
         with _store.locked(results):
-            _read_logs(_wanted(TARGETS, request), results)
+            _read_logs(in_turn(TARGETS, request, results), results)
             print(write_report(request, results, speeds))
     else:
         name = "".join(words[1:]) or "all" if verb in ("plan", "record") else "".join(words)
-        targets = select(name, paper)
+        targets = covered(select(name, paper), request)
         require_games(targets, request)
         if verb == "plan":
-            print(describe_plan(_wanted(targets, request), results, speeds))
+            print(describe_plan(in_turn(targets, request, results), results, speeds))
         elif verb == "record":
             record(targets, request, results)
         else:

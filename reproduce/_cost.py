@@ -1,7 +1,7 @@
 """What a job will take, from measured speeds and the sizes of its arrays."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from algos.rainbow_cssc import _is_atari
 from reproduce._jobs import Job, Measurement, Run
@@ -16,11 +16,15 @@ class Speeds(NamedTuple):
 
 
 def load_speeds(results: Path, cuda: bool) -> Speeds:
-    """The user's own benchmark for this device, or else the recorded one, which is a CPU's."""
+    """The user's own benchmark for this device, or else the recorded one, which is a CPU's.
+
+    The recorded one also supplies whatever an older benchmark did not measure.
+    """
     own = results / f"speed-{'cuda' if cuda else 'cpu'}.json"
-    content = read_json(own if own.exists() else RECORDED / "speed-cpu.json")
+    recorded = read_json(RECORDED / "speed-cpu.json")
+    content = read_json(own) if own.exists() else recorded
     whose = "your benchmark" if own.exists() else "the recorded benchmark"
-    return Speeds(content["seconds"], f"{whose} on {content['hardware']}")
+    return Speeds(recorded["seconds"] | content["seconds"], f"{whose} on {content['hardware']}")
 
 
 class Cost(NamedTuple):
@@ -60,6 +64,13 @@ def _key(run: Run) -> str:
     return speed_key(run.algorithm, str(run.env_id), (run.after or [run])[0].args.encoder)
 
 
+def _step_seconds(run: Run, seconds: dict[str, float]) -> float:
+    key = _key(run)
+    if key.endswith("small") and "ppo" not in key and (run.args.num_envs or 1) >= 16:
+        key = f"{run.algorithm} mini"  # The small studies update less often.
+    return seconds.get(f"{key} bfloat16" if run.args.full_bfloat16 else key, seconds[key])
+
+
 def _pendulum_cost(run: Run, seconds: dict[str, float]) -> Cost:
     # A step of a stack costs a fixed part and a part for each agent.
     steps, agents = total_steps(run), _agents(run)
@@ -76,7 +87,7 @@ def _pixel_cost(run: Run, seconds: dict[str, float]) -> Cost:
     if hasattr(args, "eval_frequency"):
         tests = steps // args.eval_frequency if args.eval_frequency else 0
         episodes += args.final_episodes + tests * args.eval_episodes
-    time = seconds["start"] + (steps - warm_up) * seconds[_key(run)]
+    time = seconds["start"] + (steps - warm_up) * _step_seconds(run, seconds)
     time += (warm_up + episodes * _EPISODE_STEPS) * seconds[f"{_key(run)} forward"]
     frame = 84 * 84 if _is_atari(str(run.env_id)) else 3 * 64 * 64
     if run.algorithm == "ppo_cssc":
@@ -84,18 +95,29 @@ def _pixel_cost(run: Run, seconds: dict[str, float]) -> Cost:
         activations = rollout / args.num_minibatches * 2**20
         return Cost(time, _IDLE + rollout * frame + activations, 3e6 + steps, 8e6)
     replay = frame * min(steps, args.buffer_size)
+    targets = 11_300 * min(steps, args.buffer_size) * getattr(args, "store_targets", False)
     states = min(steps, getattr(args, "saved_states", 0)) * frame / 4
-    return Cost(time, _IDLE + replay + 2e7 * tasks, 2e7 + states + steps, replay + 8e7)
+    return Cost(time, _IDLE + replay + targets + 2e7 * tasks, 2e7 + states + steps, replay + 8e7)
+
+
+def _blind_cost(options: dict[str, Any], seconds: dict[str, float]) -> Cost:
+    # Two policies are scored, after about 16 actions are tried on a quarter as many episodes.
+    steps = 6 * options["episodes"] * len(options["tasks"]) * _EPISODE_STEPS
+    game = "atari" if _is_atari(options["env_id"]) else "procgen"
+    return Cost(seconds["start"] + steps * seconds[f"blind {game}"], disk=1e3)
 
 
 def _measurement_cost(job: Measurement, seconds: dict[str, float]) -> Cost:
+    if not job.after:
+        return _blind_cost(job.options, seconds)
     run, options = job.after[0], job.options
     if not run.env_id:
         slow = job.kind in ("pendulum_separability", "pendulum_robustness")
         work = _agents(run) * seconds["pendulum analysis"] * slow
         return Cost(seconds["start"] + work, _IDLE / 2, 1e5)
     states = options.get("states", 0)
-    passes = states + len(options.get("levels", ())) * _EPISODE_STEPS
+    episodes = options.get("episodes", 1) * (len(options.get("levels", ())) or "among" in options)
+    passes = states + episodes * _EPISODE_STEPS
     forward = seconds[f"{_key(run)} forward"]
     work = passes * forward
     if "stride" in options:

@@ -18,7 +18,7 @@ from reproduce import _qt
 from reproduce._cost import Speeds, estimate
 from reproduce._jobs import Job, Run, unfinished
 from reproduce._machine import Machine
-from reproduce._progress import last_line, watch
+from reproduce._progress import labels, last_line, tokens, watch
 
 _OWN_MB = 700  # This process and Snakemake, or the two Snakemakes inside a Slurm job.
 _CUDA_MB = 2_500  # An allowance, not measured, for what CUDA takes of the host's memory.
@@ -34,15 +34,12 @@ def _log(job: Job, results: Path) -> Path:
     return results / "logs" / f"{job.name}.log"
 
 
-def _env_id(job: Job) -> str | None:
-    return (job if isinstance(job, Run) else job.after[0]).env_id
-
-
 def _request(job: Job, machine: Machine, speeds: Speeds) -> dict[str, int]:
     """What a job asks the scheduler for: twice its estimated time, and half an hour more."""
     cost = estimate(job, speeds)
     request = {"threads": machine.threads, "mem_mb": round(cost.memory / 2**20), "gpu": 0}
-    if machine.slurm and machine.cuda and _env_id(job):  # The pendulum's networks are too small.
+    # The pendulum's networks are too small for a GPU, and blind play has none.
+    if machine.slurm and machine.cuda and job.env_id and (isinstance(job, Run) or job.after):
         games = getattr(job.args, "num_envs", 1) if isinstance(job, Run) else 1
         request |= {"gpu": 1, "threads": min(4, games)}
     request["mem_mb"] += _CUDA_MB * bool(request["gpu"] or machine.gpus) + _OWN_MB * machine.slurm
@@ -64,12 +61,13 @@ def _plan(
     jobs: list[Job], results: Path, machine: Machine, speeds: Speeds, edited: bool
 ) -> dict[str, Any]:
     """All that the Snakefile and the workers know."""
-    entries, names = dict[str, Any](), {job.name for job in jobs}
+    entries, names = dict[str, Any](), labels(jobs)
     for index, job in enumerate(jobs):
         request = _request(job, machine, speeds)
         cuda = bool(request["gpu"]) if machine.slurm else machine.cuda
         entries[job.name] = request | {
             "command": _command(job, results, cuda, edited),
+            "label": names[job.name],
             "mark": str(job.mark(results)),
             "log": str(_log(job, results)),
             "after": [run.name for run in job.after if run.name in names],
@@ -104,7 +102,7 @@ def _wind_down(snakemake: subprocess.Popen[bytes], work: Path, slurm: bool) -> N
     print("\nstopping: running jobs save first; the same command resumes", file=sys.stderr)
     if slurm:
         deadline = time.monotonic() + 600
-        while os.listdir(work / "started") and time.monotonic() < deadline:
+        while tokens(work, "started") and time.monotonic() < deadline:
             time.sleep(0.5)
         snakemake.send_signal(signal.SIGINT)  # It cancels the jobs that are still queued.
     snakemake.wait()
@@ -121,6 +119,7 @@ def _round(plan: dict[str, Any], results: Path, machine: Machine) -> dict[str, s
         work = Path(folder)
         for state in ("started", "done", "failed", "paused"):
             (work / state).mkdir()
+        (work / "done" / ".keep").touch()  # When a job fails, Snakemake removes an empty folder.
         (work / "plan.json").write_text(json.dumps(plan))
         environment = os.environ | {
             "TQDM_MININTERVAL": "5",
@@ -139,20 +138,20 @@ def _round(plan: dict[str, Any], results: Path, machine: Machine) -> dict[str, s
         )
         earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            watch(process, {name: Path(job["log"]) for name, job in plan["jobs"].items()}, work)
+            watch(process, plan["jobs"], work)
         except KeyboardInterrupt:
             _wind_down(process, work, machine.slurm)
             raise SystemExit(130) from None
         finally:
             signal.signal(signal.SIGTERM, earlier)
-        return {state: set(os.listdir(work / state)) for state in ("failed", "paused")}
+        return {state: tokens(work, state) for state in ("failed", "paused")}
 
 
-def _failure(job: Job, results: Path, tokens: dict[str, set[str]]) -> str:
+def _failure(job: Job, results: Path, ended: dict[str, set[str]]) -> str:
     log = _log(job, results)
-    if job.name in tokens["failed"]:
+    if job.name in ended["failed"]:
         cause = last_line(log).replace("pass --allow-edited-script", "set EDITED=resume")
-    elif job.name in tokens["paused"]:
+    elif job.name in ended["paused"]:
         cause = "it gets no further within its time limit: raise MINUTES"
     else:
         cause, log = "it was never started, or was killed", log.with_name("snakemake.log")
@@ -174,23 +173,23 @@ def execute(
     """Run `jobs`, going on past failures. Returns a message for each failure."""
     if machine.slurm and jobs:
         _require_slurm(results)
-    if not machine.slurm and any(not _is_atari(game) for game in map(_env_id, jobs) if game):
+    if not machine.slurm and any(not _is_atari(job.env_id) for job in jobs if job.env_id):
         _qt.ensure(install_qt)
     failures, paused_at = list[str](), dict[str, list[str]]()
     while jobs:
         plan = _plan(jobs, results, machine, speeds, edited)
         (results / "logs").mkdir(exist_ok=True)
-        tokens, again = _round(plan, results, machine), dict[str, Job]()
+        ended, again = _round(plan, results, machine), dict[str, Job]()
         for job in unfinished(jobs, results):
             if waiting := unfinished(job.after, results):
                 if all(run.name in again for run in waiting):
                     again[job.name] = job
                 continue
-            paused = isinstance(job, Run) and job.name in tokens["paused"] - tokens["failed"]
+            paused = isinstance(job, Run) and job.name in ended["paused"] - ended["failed"]
             step = re.findall(r"saved at step \d+", last_line(_log(job, results))) if paused else []
             if paused and step != paused_at.get(job.name):
                 again[job.name], paused_at[job.name] = job, step
             else:
-                failures.append(_failure(job, results, tokens))
+                failures.append(_failure(job, results, ended))
         jobs = list(again.values())
     return failures

@@ -10,7 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from algos.rainbow_cssc import _NOT_SETTINGS
+from algos.rainbow_cssc import _NOT_SETTINGS, _rainbow_task
+from algos.rainbow_expert import _expert_task
 
 # Stands in `Args.experts` until the results folder is known.
 EXPERTS = (Path(),)
@@ -37,6 +38,13 @@ class Run:
     def env_id(self) -> str | None:
         """None on the pendulum. A student of several games gives its first."""
         return self.after[0].env_id if self.after else getattr(self.args, "env_id", None)
+
+    @property
+    def tasks(self) -> list[dict[str, Any]]:
+        """What a pixel run trains on, each with its name, game and EnvPool's options."""
+        if self.after:
+            return [task for expert in self.after for task in expert.tasks]
+        return [(_rainbow_task if "cssc" in self.algorithm else _expert_task)(self.args)]
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -85,6 +93,11 @@ class Measurement:
     @property
     def kind(self) -> str:
         return self.function.__name__
+
+    @property
+    def env_id(self) -> str | None:
+        """That of its first run. Blind play has no run, and names its game."""
+        return self.after[0].env_id if self.after else self.options["env_id"]
 
     @cached_property
     def name(self) -> str:

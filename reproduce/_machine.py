@@ -9,11 +9,12 @@ from pathlib import Path
 import joblib
 import torch
 
-from algos.rainbow_cssc import _stop
+from algos.rainbow_cssc import _has_bfloat16, _stop
 from reproduce._request import choose, count
 
 # A small run leaves a GPU idle while its games step, and the largest takes about 3 GB of it.
 _JOBS_A_GPU = 4
+PRECISIONS = ("auto", "bfloat16", "float32")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Machine:
     slurm: bool
     profile: Path | None
     minutes: int  # The most that a Slurm job asks for.
+    bfloat16: bool  # Whether the small studies may use it.
 
     @classmethod
     def parse(
@@ -34,6 +36,7 @@ class Machine:
         executor: str = "local",
         profile: str = "",
         minutes: str = "1440",
+        precision: str = "auto",
     ) -> "Machine":
         slurm = choose("EXECUTOR", executor, ("local", "slurm")) == "slurm"
         device = choose("DEVICE", device, ("auto", "cpu", "cuda"))
@@ -48,11 +51,24 @@ class Machine:
         cuda = device == "cuda" or (device == "auto" and torch.cuda.is_available())
         gpus, limit = _gpus() if cuda and not slurm else (), count("MINUTES", minutes)
         asked = count("JOBS", jobs) if jobs.strip() else None
+        bfloat16 = _uses_bfloat16(choose("PRECISION", precision, PRECISIONS), cuda, slurm)
         if slurm:
-            return cls(asked or 100, 1, cuda, gpus, slurm, folder, limit)
+            return cls(asked or 100, 1, cuda, gpus, slurm, folder, limit, bfloat16)
         cores = joblib.cpu_count()  # Unlike the standard library, it sees a container's quota.
         at_once = min(cores, asked or _JOBS_A_GPU * len(gpus) or cores)
-        return cls(at_once, cores // at_once, cuda, gpus, slurm, folder, limit)
+        return cls(at_once, cores // at_once, cuda, gpus, slurm, folder, limit, bfloat16)
+
+
+def _uses_bfloat16(precision: str, cuda: bool, slurm: bool) -> bool:
+    if precision == "auto":  # It is untested on a GPU, and Slurm's nodes cannot be seen from here.
+        return not cuda and not slurm and _has_bfloat16(torch.device("cpu"))
+    if (
+        precision == "bfloat16"
+        and not slurm
+        and not _has_bfloat16(torch.device("cuda" if cuda else "cpu"))
+    ):
+        _stop("PRECISION=bfloat16, but this machine has no hardware for it")
+    return precision == "bfloat16"
 
 
 def _gpus() -> tuple[str, ...]:

@@ -12,37 +12,22 @@ from matplotlib.figure import Figure
 
 import algos
 from algos.rainbow_cssc import _write_atomically
-from reproduce import _store
-from reproduce._claims import judge
+from reproduce import _blind, _store
+from reproduce._claims import Claim, Verdict, judge
 from reproduce._cost import duration
-from reproduce._jobs import Run, in_order
-from reproduce._request import SCALES, Request, game_name
+from reproduce._frames import where
+from reproduce._record import recorded_request
+from reproduce._request import SCALES, Request
+from reproduce._scope import scope, seed_counts
+from reproduce._tables import Table
 from reproduce._target import Need, Target
+from reproduce._wanted import wanted_by
 
 
 @cache
 def _script_digest(algorithm: str) -> str:
     script = Path(algos.__file__).with_name(f"{algorithm}.py")
     return hashlib.sha256(script.read_bytes()).hexdigest()
-
-
-def _suite(run: Run) -> str:
-    if not run.env_id:
-        return "pendulum"
-    return next((mode.lower() for mode in ("Easy", "Hard") if mode in run.env_id), "Atari")
-
-
-def _role(run: Run) -> str:
-    if run.after or getattr(run.args, "joint", False):
-        return f"{'student' if run.after else 'joint agent'}, on each task"
-    return "agent" if "cssc" in run.algorithm else "expert"
-
-
-def _seed_counts(needs: list[Need]) -> dict[str, int]:
-    seeds = defaultdict[str, set[int]](set)
-    for need in needs:
-        seeds[_suite(need.measurement.after[0])].update(need.seeds)
-    return {suite: len(own) for suite, own in seeds.items()}
 
 
 def _coverage(needs: list[Need]) -> set[tuple[object, ...]]:
@@ -52,12 +37,29 @@ def _coverage(needs: list[Need]) -> set[tuple[object, ...]]:
 class Outcome:
     def __init__(self, target: Target, request: Request, results: Path) -> None:
         self.target, self.request = target, request
-        self.needs = list(target.needs(request))
+        self.study = target.study_for(request)
+        self.needs, checks = wanted_by(target, request, results)
         self.paper_needs = list(target.needs(Request("paper")))
         self.found = [need for need in self.needs if need.measurement.mark(results).exists()]
         self._about: dict[str, dict[str, Any]] = {}
+        self.data = self._read(self.found, results)
+        checked = [need for need in checks if need.measurement.mark(results).exists()]
+        self._unchecked = len(checks) - len(checked)
+        standings = _blind.standings(self._read(checked, results)) if self.found else ()
+        if len(standings):
+            self.data = pd.concat([self.data, standings], ignore_index=True)
+        self.recorded = self._recorded_study()
+        self.tables = self._tables(results == _store.RECORDED)
+        self.verdicts = [self._judge(claim) for claim in (self.study or target).claims]
+        complete = self.found and len(self.found) == len(self.needs)
+        self.finding = self.study.finding(self.data) if self.study and complete else ""
+        self.notes = self._notes() if self.found else ["Not run."] * bool(self.needs)
+        if not target.covers(request):
+            self.notes = [f"SCALE={request.scale} does not cover this target."]
+
+    def _read(self, needs: list[Need], results: Path) -> pd.DataFrame:
         frames = []
-        for need in self.found:
+        for need in needs:
             frame, self._about[need.measurement.name] = _store.read(need.measurement.mark(results))
             # A pendulum run holds a block of seeds, of which fewer may be wanted.
             if "seed" not in frame:
@@ -65,15 +67,56 @@ class Outcome:
             frame = frame[frame["seed"].isin(need.seeds)]
             frames.append(frame.assign(kind=need.measurement.kind, **need.labels))
         frames = [frame for frame in frames if len(frame)]
-        self.data = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
-        self.tables = target.tables(request, self.data)
-        self.verdicts = [judge(claim, self.data, self._excuse()) for claim in target.claims]
-        self.notes = self._notes() if self.found else ["Not run."] * bool(self.needs)
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+    def _recorded_study(self) -> "Outcome | None":
+        """What a small study at the default scale is shown beside."""
+        if not self.study or self.request.scale == "mini":
+            return None
+        kept = recorded_request(self.target)
+        return (
+            Outcome(self.target, kept, _store.RECORDED) if kept and kept.scale == "mini" else None
+        )
+
+    def _tables(self, is_recorded: bool) -> list[Table]:
+        if self.study:
+            sources = [self.data.assign(source="recorded" if is_recorded else "this run")]
+            if self.recorded:
+                sources.append(self.recorded.data.assign(source="recorded"))
+            return list(self.study.tables(self.request, pd.concat(sources, ignore_index=True)))
+        tables = list[Table]()
+        if self.target.tables and self.target.covers(self.request):
+            tables += self.target.tables(self.request, self.data)
+        if len(where(self.data, kind="standing")):
+            tables.append(_blind.table(self.data))
+        return tables
+
+    def _judge(self, claim: Claim) -> Verdict:
+        verdict = judge(claim, self.data, self._excuse())
+        if self.study and verdict.word == "contradicted":
+            # These are not the paper's agents, so they cannot contradict it.
+            against = " (small-scale evidence points the other way)"
+            return verdict._replace(word="inconclusive", qualifier=against)
+        return verdict._replace(qualifier=self.qualify(verdict.word))
 
     def _too_short(self) -> str | None:
+        if self.request.budget < 1:
+            return "BUDGET cuts the runs short"
+        if self.study:
+            return None
         if SCALES.index(self.request.scale) < SCALES.index(self.target.real_from):
             return f"SCALE={self.request.scale} cuts the runs short"
-        return "BUDGET cuts the runs short" if self.request.budget < 1 else None
+        return None
+
+    def _not_the_design(self) -> str | None:
+        """Why a small study, though its agents learn, tests no claim."""
+        if not self.study:
+            return None
+        if self.request.scale != "mini":
+            return "its levels were chosen because they are learnt quickly"
+        if (self.request.seed_count or self.study.seeds) < self.study.seeds:
+            return f"the design takes {self.study.seeds} seeds, so these figures are interim"
+        return None
 
     def _retrained(self) -> list[str]:
         """Runs that were deleted and trained again, with measurements left from both times."""
@@ -89,43 +132,20 @@ class Outcome:
         if len(self.found) < len(self.needs):
             # Judging the runs that happened to finish would drop the ones that failed.
             return "some of its runs are missing" if self.found else "not run"
-        return self._too_short() if self.found else "not run"
+        return (self._too_short() or self._not_the_design()) if self.found else "not run"
 
     def qualify(self, word: str) -> str:
         """What to add to a verdict that rests on less than the paper's claim does."""
+        if self.study and word != "not tested":
+            return " (small-scale evidence)"
         if word == "not tested" or _coverage(self.needs) >= _coverage(self.paper_needs):
             return ""
-        what = "games" if self.needs[0].measurement.after[0].env_id else "numbers of levels"
+        what = "games" if self.needs[0].measurement.env_id else "numbers of levels"
         return f" (on some of the paper's {what})"
 
     def scope(self) -> str:
-        """The scale, games, seeds and steps."""
-        runs = [
-            job for job in in_order(need.measurement for need in self.needs) if isinstance(job, Run)
-        ]
-        games, steps = defaultdict(set), defaultdict(set)
-        for run in runs:
-            games[_suite(run)].add(game_name(run.env_id or ""))
-            steps[_role(run)].add(run.args.total_timesteps)
-        full, suites = _seed_counts(self.paper_needs), []
-        for suite, count in _seed_counts(self.needs).items():
-            names = ", ".join(sorted(games[suite]))
-            seeds = f"{count} seed{'s' * (count > 1)}"
-            if count < full[suite]:
-                seeds = f"{count} of {full[suite]} seeds"
-            suites.append(f"{names} ({suite}), {seeds}" if names else f"{suite}, {seeds}")
-        levels = {run.args.level for run in runs if getattr(run.args, "level", None)}
-        parts = [
-            f"Scale: {self.request.scale}",
-            "Games: " + "; ".join(suites),
-            f"Procgen levels a game: {len(levels)}" * bool(levels),
-            "Agent steps: "
-            + "; ".join(
-                f"{' or '.join(f'{n:,}' for n in sorted(counts))} per {role}"
-                for role, counts in steps.items()
-            ),
-        ]
-        return ". ".join(filter(None, parts)) + "."
+        full = {"easy": self.study.seeds} if self.study else seed_counts(self.paper_needs)
+        return scope(self.request.scale, self.needs, full, small=bool(self.study))
 
     def _warnings(self) -> list[str]:
         warnings = []
@@ -134,6 +154,8 @@ class Outcome:
                 f"Incomplete: {missing} of {len(self.needs)} measurements are missing, and "
                 "averages leave them out."
             )
+        if self._unchecked and not missing:
+            warnings.append("Blind play has not been measured: run the command below.")
         if retrained := self._retrained():
             warnings.append(
                 f"Mixed: {', '.join(retrained)} was trained again between measurements. Delete "
@@ -141,6 +163,8 @@ class Outcome:
             )
         if reason := self._too_short():
             warnings.append(f"{reason}: a run this short checks the pipeline and tests no claim.")
+        elif reason := self._not_the_design():
+            warnings.append(f"This tests no claim: {reason}.")
         return warnings
 
     def _notes(self) -> list[str]:
@@ -152,7 +176,7 @@ class Outcome:
         )
         measuring = sum(about["cpu_seconds"] for about in self._about.values())
         notes = [*self._warnings(), self.scope()]
-        if self._too_short() and self.target.real_from == "core":
+        if self._too_short() and self.target.real_from == "core" and not self.study:
             notes.insert(
                 -1,
                 "For evidence on a laptop, run make reproduce-table1 PAPER=distill. The cheapest "
@@ -169,10 +193,14 @@ class Outcome:
         }
         return notes + [f"{name}.py has changed since these runs." for name in sorted(edited)]
 
+    def _recorded_notes(self) -> list[str]:
+        return ["The recorded result:", *self.recorded.notes] if self.recorded else []
+
     def figure(self) -> Figure | None:
-        if not self.target.figure or self.data.empty:
+        draw = (self.study or self.target).figure
+        if not draw or self.data.empty:
             return None
-        figure = self.target.figure(self.data)
+        figure = draw(self.data)
         footer = textwrap.fill(
             " ".join([self.scope(), *self._warnings()]), int(figure.get_figwidth() * 17)
         )
@@ -182,9 +210,13 @@ class Outcome:
     def markdown(self) -> str:
         parts = [f"## {self.target.heading}", *(table.markdown() for table in self.tables)]
         parts += [textwrap.fill(note, 100) for note in self.notes]
-        for claim, word, reasons in self.verdicts:
+        judged = self
+        if self.recorded:
+            judged = self.recorded
+            parts.append(textwrap.fill(" ".join(self._recorded_notes()), 100))
+        for claim, word, reasons, qualifier in judged.verdicts:
             head = textwrap.fill(
-                f"- **{word}**{self.qualify(word)}: {claim.wording} ({claim.source})",
+                f"- **{word}**{qualifier}: {claim.wording} ({claim.source})",
                 100,
                 subsequent_indent="  ",
             )
@@ -193,12 +225,12 @@ class Outcome:
 
     def write(self, results: Path) -> list[Path]:
         stem = results / self.request.folder() / self.target.paper / self.target.name
-        texts = {".md": self.markdown()}
+        texts, notes = {".md": self.markdown()}, " ".join(self.notes + self._recorded_notes())
         for number, table in enumerate(self.tables, 1):
             texts[f"-{number}.csv".replace("-1.", ".")] = (
-                table.frame().assign(notes=" ".join(self.notes)).to_csv(index=False)
+                table.frame().assign(notes=notes).to_csv(index=False)
             )
-            texts[".tex"] = texts.get(".tex", "") + table.latex(" ".join(self.notes))
+            texts[".tex"] = texts.get(".tex", "") + table.latex(notes)
         writers: dict[str, Any] = {
             end: partial(Path.write_text, data=text, encoding="utf-8")
             for end, text in texts.items()

@@ -10,6 +10,8 @@ from tabulate import tabulate
 from reproduce._cost import Speeds, duration, estimate, summary
 from reproduce._jobs import Job, Run, in_order, unfinished
 
+_FLAGS = ("joint", "norm_reward", "shuffle_behaviours", "full_bfloat16")
+
 
 def spans(numbers: Iterable[int]) -> str:
     """1, 2, 3, 7 -> '1-3, 7'."""
@@ -25,7 +27,7 @@ def _what(job: Job) -> tuple[str, str, str]:
     args, name = job.args, job.algorithm
     if hasattr(args, "cssc_coef") and (job.env_id or args.joint):
         name += f", {args.cssc_ngram}-gram" if args.cssc_coef else ", no CSSC"
-    name += "".join(f", {flag}" for flag in ("joint", "norm_reward") if getattr(args, flag, False))
+    name += "".join(f", {flag}" for flag in _FLAGS if getattr(args, flag, False))
     games = dict.fromkeys(run.env_id or "pendulum" for run in job.after or [job])
     each = " a task" if job.after or getattr(args, "joint", False) else ""
     return name, "\n".join(games), f"{args.total_timesteps:,}{each}"

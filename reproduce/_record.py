@@ -7,6 +7,7 @@ from algos.rainbow_cssc import _stop, _write_json
 from reproduce._request import Request
 from reproduce._store import RECORDED, read_json
 from reproduce._target import Target
+from reproduce._wanted import wanted_by
 
 
 def _key(target: Target) -> str:
@@ -23,7 +24,7 @@ def recorded_request(target: Target, folder: Path = RECORDED) -> Request | None:
 def record(targets: list[Target], request: Request, results: Path, folder: Path = RECORDED) -> None:
     index = read_json(folder / "index.json")
     for target in targets:
-        marks = [need.measurement.mark(results) for need in target.needs(request)]
+        marks = {job.mark(results) for job in wanted_by(target, request, results).measurements}
         if not marks:
             continue
         if not all(mark.exists() for mark in marks):

@@ -19,6 +19,7 @@ from reproduce._record import recorded_request
 from reproduce._request import SCALES, Request
 from reproduce._store import RECORDED
 from reproduce._target import PAPERS, Target
+from reproduce._wanted import wanted_by
 
 _HERE = Path(__file__).parent
 
@@ -27,7 +28,7 @@ def _own(target: Target, request: Request, results: Path) -> Outcome:
     """The user's results as requested; if there are none, at the largest scale that is complete."""
     outcome = Outcome(target, request, results)
     for other in [] if outcome.found else [Request(scale) for scale in reversed(SCALES)]:
-        marks = [need.measurement.mark(results) for need in target.needs(other)]
+        marks = [need.measurement.mark(results) for need in wanted_by(target, other, results).needs]
         if marks and all(mark.exists() for mark in marks):
             return Outcome(target, other, results)
     return outcome
@@ -43,12 +44,16 @@ def _image(outcome: Outcome) -> str | None:
 def _section(target: Target, request: Request, results: Path, speeds: Speeds) -> dict[str, Any]:
     own, kept = _own(target, request, results), recorded_request(target)
     recorded = kept and Outcome(target, kept, RECORDED)
-    full = [need.measurement for need in own.paper_needs]
+    full = wanted_by(target, Request("paper")).measurements
+    claims = [*target.claims, *(target.study.claims if target.study else ())]
     return {
         "target": target,
+        "claims": claims,
         "own": own,
         "recorded": recorded,
-        "cost": summary(unfinished((need.measurement for need in own.needs), results), speeds),
+        "cost": summary(
+            unfinished(wanted_by(target, own.request, results).measurements, results), speeds
+        ),
         "full_cost": full and summary(unfinished(full, results), speeds),
     }
 

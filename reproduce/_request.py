@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from algos.rainbow_cssc import _stop, resolve_env_id
 
-SCALES = ("smoke", "quick", "core", "paper")
+SCALES = ("smoke", "quick", "mini", "core", "paper")
 T = TypeVar("T")
 
 
@@ -59,6 +59,8 @@ class Request:
     only_games: tuple[str, ...] = ()
     seed_count: int | None = None
     budget: float = 1.0
+    bfloat16: bool = False  # For the repetitions of a small study that have not begun.
+    only_float32: bool = False  # Even for those that began in bfloat16.
 
     @classmethod
     def parse(cls, scale: str, games: str = "", seeds: str = "", budget: str = "") -> "Request":
@@ -67,14 +69,18 @@ class Request:
         return cls(choose("SCALE", scale, SCALES), _parse_games(games), seed_count, share)
 
     def pick(self, smoke: T, quick: T, core: T, paper: T) -> T:
-        return (smoke, quick, core, paper)[SCALES.index(self.scale)]
+        """SCALE=mini has no column, since it runs only the small studies."""
+        return {"smoke": smoke, "quick": quick, "core": core, "paper": paper}[self.scale]
 
     def seeds(self, smoke: int, quick: int, core: int, paper: int) -> range:
         return range(1, 1 + (self.seed_count or self.pick(smoke, quick, core, paper)))
 
     def steps(self, smoke: int, quick: int, core: int, paper: int, unit: int = 1) -> int:
-        """The scale's steps times the budget, in whole units and at least two of them."""
-        return max(2, round(self.pick(smoke, quick, core, paper) * self.budget / unit)) * unit
+        return self.share(self.pick(smoke, quick, core, paper), unit)
+
+    def share(self, steps: int, unit: int) -> int:
+        """`steps` times the budget, in whole units and at least two of them."""
+        return max(2, round(steps * self.budget / unit)) * unit
 
     def games(self, paper: Sequence[str], subset: Sequence[str]) -> list[str]:
         """Those of the paper's games that were asked for, or else that the scale covers."""

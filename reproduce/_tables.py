@@ -25,21 +25,29 @@ def ours(values: pd.Series) -> Interval | None:
     return mean_interval(values.dropna()) if values.count() else None
 
 
+def with_interval(differences: pd.Series, digits: int) -> str:
+    """For a sentence: '+1.2 [-0.3, +2.7]', or with one unit '+1.2'."""
+    mean, low, high, units = mean_interval(differences.dropna())
+    bounds = f" [{low:+z,.{digits}f}, {high:+z,.{digits}f}]" if units > 1 else ""
+    return f"{mean:+z,.{digits}f}{bounds}"
+
+
 @dataclass(frozen=True)
 class Table:
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
-    digits: int = 2
+    digits: int | Sequence[int] = 2  # For all the columns, or for each.
+    footnote: str = ""
 
-    def _text(self, cell: Any) -> str:
+    def _text(self, cell: Any, digits: int) -> str:
         if cell is None:
             return "not run"
         if not isinstance(cell, Published | Interval | float):
             return str(cell)
 
         def number(value: float) -> str:
-            return "n/a" if math.isnan(value) else f"{value:z.{self.digits}f}"
+            return "n/a" if math.isnan(value) else f"{value:z.{digits}f}"
 
         if isinstance(cell, float):
             return number(cell)
@@ -49,17 +57,18 @@ class Table:
         return number(cell.mean) + bounds
 
     def cells(self) -> list[list[str]]:
-        return [[self._text(cell) for cell in row] for row in self.rows]
+        digits = [self.digits] * len(self.columns) if isinstance(self.digits, int) else self.digits
+        return [list(map(self._text, row, digits)) for row in self.rows]
 
     def markdown(self) -> str:
         body = tabulate(self.cells(), self.columns, "github", disable_numparse=True)
-        return f"{textwrap.fill(self.title, 100)}\n\n{body}"
+        parts = textwrap.fill(self.title, 100), body, textwrap.fill(self.footnote, 100)
+        return "\n\n".join(filter(None, parts))
 
     def latex(self, notes: str) -> str:
         body = tabulate(self.cells(), self.columns, "latex_booktabs", disable_numparse=True)
-        caption = re.sub(
-            ".", lambda match: LATEX_ESCAPE_RULES.get(match[0], match[0]), f"{self.title} {notes}"
-        )
+        text = " ".join(filter(None, [self.title, self.footnote, notes]))
+        caption = re.sub(".", lambda match: LATEX_ESCAPE_RULES.get(match[0], match[0]), text)
         return f"\\begin{{table}}\n\\centering\n\\caption{{{caption}}}\n{body}\n\\end{{table}}\n"
 
     def frame(self) -> pd.DataFrame:

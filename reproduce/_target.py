@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from reproduce._claims import Claim
 from reproduce._jobs import Measurement
-from reproduce._request import Request
+from reproduce._request import Request, game_name
 from reproduce._tables import Table
 
 PAPERS = {
@@ -27,6 +27,25 @@ class Need:
 
 
 @dataclass(frozen=True)
+class Study:
+    """What a target is at SCALE=mini: small agents that a CPU can train, with claims of their own.
+
+    At `quick` it runs fewer of them, tests no claim, and is shown beside the recorded study. So the
+    frame that `tables` gets has a `source` column; the others get one source's rows. Each table
+    shows blind play itself.
+    """
+
+    games: Sequence[str]  # EnvPool ids.
+    needs: Callable[[Request], Iterable[Need]]
+    tables: Callable[[Request, pd.DataFrame], Sequence[Table]]
+    finding: Callable[[pd.DataFrame], str]  # The outcome, in a few plain sentences.
+    figure: Callable[[pd.DataFrame], Figure] | None = None
+    claims: Sequence[Claim] = ()
+    scales: Sequence[str] = ("quick", "mini")
+    seeds: int = 5  # A verdict waits for as many as the design names.
+
+
+@dataclass(frozen=True)
 class Target:
     """`tables` and `figure` get the measurements that exist, as one frame with a `kind` column."""
 
@@ -34,10 +53,25 @@ class Target:
     name: str
     title: str
     needs: Callable[[Request], Iterable[Need]] = lambda request: ()
-    tables: Callable[[Request, pd.DataFrame], Sequence[Table]] = lambda request, data: ()
+    tables: Callable[[Request, pd.DataFrame], Sequence[Table]] | None = None
     figure: Callable[[pd.DataFrame], Figure] | None = None
     claims: Sequence[Claim] = ()
     real_from: str = "core"  # The smallest scale whose runs are long enough to test its claims.
+    study: Study | None = None
+    measures_blind_play: bool = False  # Otherwise that is added to its needs and its tables.
+
+    def study_for(self, request: Request) -> Study | None:
+        if not self.study or request.scale not in self.study.scales:
+            return None
+        if request.scale == "mini" or not request.only_games:
+            return self.study
+        # At `quick`, GAMES may ask for the paper's games instead, which get its protocol cut short.
+        asked, own = set(request.only_games), set(self.study.games)
+        within = set(map(game_name, asked)) <= set(map(game_name, own))
+        return self.study if within and asked & own else None
+
+    def covers(self, request: Request) -> bool:
+        return request.scale != "mini" or self.study is not None
 
     @property
     def label(self) -> str:

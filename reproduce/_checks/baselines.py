@@ -1,20 +1,27 @@
-"""Our baselines against curves that others published. It takes a GPU, at SCALE=core."""
+"""Our baselines against curves that others published. SCALE=core takes a GPU.
 
+At SCALE=mini it is one run of PPO on StarPilot, as far as a CPU gets in about two hours.
+"""
+
+import math
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from algos import ppo_cssc
 from analysis import _style
-from reproduce import _plots
+from reproduce import _blind, _plots
 from reproduce._cssc import runs as cssc_runs
 from reproduce._distill import pixel_runs
 from reproduce._frames import per, present, where
-from reproduce._jobs import Measurement
+from reproduce._jobs import Measurement, Run
 from reproduce._measures.logs import curves
 from reproduce._request import Request, game_name
 from reproduce._tables import Published, Table, ours
-from reproduce._target import Need, Target
+from reproduce._target import Need, Study, Target
 
 # Training return by agent steps. OpenAI's PPO on 200 easy levels is the mean and sd of 3 runs, from
 # the logs in train-procgen. Dopamine's Rainbow is of 5 runs, from that project's baselines; it
@@ -66,10 +73,10 @@ def _needs(request: Request) -> Iterator[Need]:
             yield Need(Measurement(curves, (run,)), [seed], game=game_name(game))
 
 
-def _leading_to(rows: pd.DataFrame, steps: int) -> pd.DataFrame:
-    """The points of the 250,000 steps up to `steps`, which is one iteration of Dopamine's."""
+def _leading_to(rows: pd.DataFrame, steps: int, window: int = 250_000) -> pd.DataFrame:
+    """The points of a window that ends at `steps`; by default one iteration of Dopamine's."""
     # PPO's runs are rounded up to whole rollouts, which moves their points slightly later.
-    return rows[(steps + 1_000 - rows["step"]).between(0, 250_000)] if len(rows) else rows
+    return rows[(steps + 1_000 - rows["step"]).between(0, window)] if len(rows) else rows
 
 
 def _tables(request: Request, data: pd.DataFrame) -> list[Table]:
@@ -81,22 +88,26 @@ def _tables(request: Request, data: pd.DataFrame) -> list[Table]:
             ours(per("seed", "return", _leading_to(where(data, game=game, split="train"), steps))),
         ]
         for game, curve in _CURVES.items()
+        if game in (present("game", data) or _CURVES)
         for steps, theirs in curve.items()
     ]
     title = (
         "Training return. Theirs: mean (sd) of OpenAI's PPO, or on Pong of Dopamine's Rainbow. "
         "Ours: mean [95% interval over seeds]."
     )
-    return [Table(title, ["game", "agent steps", "theirs", "ours"], rows)]
+    others = ", ".join(game for game in _CURVES if game not in {row[0] for row in rows})
+    footnote = f"Not run: {others}." if others else ""
+    return [Table(title, ["game", "agent steps", "theirs", "ours"], rows, footnote=footnote)]
 
 
-def _figure(data: pd.DataFrame) -> Figure:
+def _figure(data: pd.DataFrame, last_step: float = math.inf) -> Figure:
     figure, axes = _style.panels(len(present("game", data)), 3)
     for panel, game in zip(axes, present("game", data), strict=True):
         _plots.curve(panel, where(data, game=game, split="train"), "ours", 0, 0)
-        means, spreads = zip(*_CURVES[game].values(), strict=True)
+        points = {step: point for step, point in _CURVES[game].items() if step <= last_step}
+        means, spreads = zip(*points.values(), strict=True)
         panel.errorbar(
-            list(_CURVES[game]),
+            list(points),
             means,
             spreads,
             fmt="s",
@@ -109,6 +120,48 @@ def _figure(data: pd.DataFrame) -> Figure:
     return figure
 
 
+def _outside_needs(request: Request) -> Iterator[Need]:
+    for seed in range(1, 1 + (request.seed_count or 1)):
+        steps = request.share(1_000_000, unit=1)
+        settings: dict[str, Any] = {"norm_reward": True, "eval_frequency": 0, "final_episodes": 0}
+        run = Run(ppo_cssc.Args(_GAMES[0], seed, steps, cssc_coef=0.0, **settings))
+        yield Need(Measurement(curves, (run,)), [seed], game=game_name(_GAMES[0]))
+
+
+def _outside_score(data: pd.DataFrame, steps: int) -> pd.Series:
+    """Over the five rollouts up to `steps`, since each of OpenAI's points averages five."""
+    rows = where(data, kind="curves", split="train")
+    return per("seed", "return", _leading_to(rows, steps, 5 * 64 * 256))
+
+
+def _outside_tables(request: Request, data: pd.DataFrame) -> list[Table]:
+    blind = ours(_blind.better(data))
+    rows = [
+        [f"{steps:,}", theirs, ours(_outside_score(data, steps)), blind]
+        for steps, theirs in _CURVES["Starpilot"].items()
+        if steps <= 1_000_000
+    ]
+    title = (
+        "PPO's training return on 200 easy levels of StarPilot, with IMPALA and scaled rewards. "
+        "OpenAI's: mean (sd) of 3 runs."
+    )
+    return [Table(title, ["agent steps", "OpenAI's", "ours", "blind play"], rows)]
+
+
+def _outside_finding(data: pd.DataFrame) -> str:
+    if reason := _blind.excuse(data, "PPO, scaled rewards", ["base"], _GAMES[:1]):
+        return f"There is no result ({reason})."
+    if (scores := _outside_score(data, 1_000_000)).empty:
+        return "The run stops short of 1M steps."
+    theirs, blind = _CURVES["Starpilot"][1_000_000].mean, _blind.better(data).mean()
+    share = (scores.mean() - blind) / (theirs - blind)
+    return (
+        f"At 1M steps our PPO scores {scores.mean():.1f} and OpenAI's {theirs:.1f}, where blind "
+        f"play gets {blind:.1f}. That is {share:.0%} of its lead"
+        f"{', which is well short' if share < 0.75 else ''}."
+    )
+
+
 TARGETS = [
     Target(
         "checks",
@@ -117,5 +170,14 @@ TARGETS = [
         _needs,
         _tables,
         _figure,
+        study=Study(
+            _GAMES[:1],
+            _outside_needs,
+            _outside_tables,
+            _outside_finding,
+            partial(_figure, last_step=1_000_000),
+            scales=["mini"],
+            seeds=1,
+        ),
     )
 ]

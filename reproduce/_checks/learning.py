@@ -3,6 +3,7 @@
 One Procgen level, a small encoder and a larger step size bring learning within a CPU's reach.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 
 from algos import distill_amn, ppo_cssc, rainbow_cssc, rainbow_expert
 from analysis import _style
-from reproduce import _plots
+from reproduce import _blind, _plots
 from reproduce._claims import Claim, Comparison
 from reproduce._frames import per, present, where
 from reproduce._jobs import EXPERTS, Measurement, Run
@@ -85,8 +86,8 @@ def _seed_needs(request: Request, seed: int) -> Iterator[Need]:
         yield from (need(f, name) for f in (logs.curves, logs.scores, logs.last_episodes))
         if name not in _EXPERTS:
             yield need(pixels.ranked_triplets, name, steps=request.pick(64, 4_096, 4_096, 4_096))
-    for name in ("expert 1", "PPO") if seed == 1 else ():
-        yield need(pixels.random_returns, name, episodes=request.pick(2, 256, 256, 256))
+    for run in (agents["student"], agents["PPO"]) if seed == 1 else ():
+        yield Need(_blind.measurement(request, str(run.env_id), run.tasks), [seed], game=run.env_id)
 
 
 def _needs(request: Request) -> Iterator[Need]:
@@ -104,20 +105,51 @@ def _mean(column: str, data: pd.DataFrame, **labels: Any) -> float | None:
     return float(values.mean()) if len(values) else None
 
 
+def _blind_play(column: str, data: pd.DataFrame, game: str, level: int | None = 1) -> float | None:
+    """On one level, or with None the mean over the three."""
+    tasks = {"task": f"{game}:{level}"} if game == _FRUITBOT and level else {}
+    return _mean(column, data, kind="blind_returns", game=game, **tasks)
+
+
+def _not_above(data: pd.DataFrame, *names: str) -> str | None:
+    """Each learner by its last training episodes; an expert or the student on its own levels."""
+    below = []
+    for name in names:
+        if name in _LEARNERS:
+            score = _mean("return", data, kind="last_episodes", agent=name)
+            bar = _blind_play("bar", data, _LEARNERS[name])
+        else:
+            level = _LEVELS[_EXPERTS.index(name)] if name in _EXPERTS else None
+            own = {"level": level} if level else {}
+            score = _mean("return", where(data, kind="level_returns", agent=name, **own))
+            bar = _blind_play("bar", data, _FRUITBOT, level)
+        if score is None or bar is None:
+            return "blind play was not measured"
+        if score <= bar:
+            below.append(name)
+    return f"not above blind play: {', '.join(below)}" if below else None
+
+
 def _tables(request: Request, data: pd.DataFrame) -> list[Table]:
     learning = []
     for name, game in _LEARNERS.items():
         split = "eval" if name in _EXPERTS else "final_train"
-        row = [name, game_name(game), ours(_episodes(data, kind="random_returns", game=game))]
+        row: list[object] = [name, game_name(game)]
+        row += [_blind_play(policy, data, game) for policy in ("random", "constant")]
         row += [ours(_episodes(data, kind="last_episodes", agent=name))]
         final = _mean("return", data, kind="scores", agent=name, split=split)
         share = _mean("share", data, agent=name)
-        learning.append([*row, final, "" if name in _EXPERTS else share and 100 * share])
+        triplets = "" if name in _EXPERTS else share and 100 * share
+        reason = _not_above(data, name)
+        learning.append([*row, final, "n/a" if reason else triplets, _blind.cell(reason)])
     levels = []
     for name in [*_EXPERTS, "student"]:
         own = where(data, kind="level_returns", agent=name)
         each = [_mean("return", own, level=level) for level in _LEVELS]
-        levels.append([name, *each, _mean("return", own)])
+        levels.append([name, *each, _mean("return", own), _blind.cell(_not_above(data, name))])
+    for name, policy in (("random policy", "random"), ("constant action", "constant")):
+        blind = [_blind_play(policy, data, _FRUITBOT, level) for level in (*_LEVELS, None)]
+        levels.append([name, *blind, ""])
     columns = {
         "salient pixels": "pixels",
         "SVM, dim 3 (%)": "dim3",
@@ -129,18 +161,18 @@ def _tables(request: Request, data: pd.DataFrame) -> list[Table]:
         for name, level in zip(_EXPERTS, _LEVELS, strict=True)
         for network in ("expert", "student")
     ]
-    returns = ["random policy", "last 100 training episodes", "final evaluation"]
+    returns = ["random", "constant action", "last 100 training episodes", "final evaluation"]
     return [
         Table(
             "Return on level 1: small-scale evidence that the code learns, not a test of the "
             "papers' claims. Intervals are over episodes. Triplets come from unseen levels.",
-            ["agent", "game", *returns, "triplets ranked correctly (%)"],
+            ["agent", "game", *returns, "triplets ranked correctly (%)", "blind play"],
             learning,
             digits=1,
         ),
         Table(
             f"Return of the FruitBot experts and their student, with ε = {_EPSILON}.",
-            ["agent", *(f"level {n}" for n in _LEVELS), "mean"],
+            ["agent", *(f"level {n}" for n in _LEVELS), "mean", "blind play, on its own levels"],
             levels,
             digits=1,
         ),
@@ -165,8 +197,12 @@ def _figure(data: pd.DataFrame) -> Figure:
         for index, name in enumerate(_LEARNERS):
             rows = where(data, kind="curves", game=game, agent=name, split="train")
             _plots.curve(axes, rows, name, index, index, smooth=0.7)
-        if (chance := _mean("return", data, kind="random_returns", game=game)) is not None:
-            axes.axhline(chance, color="0.5", lw=1, label="random policy")
+        for policy, label, dash in (
+            ("random", "random policy", ":"),
+            ("constant", "constant action", "-"),
+        ):
+            if (score := _blind_play(policy, data, game)) is not None:
+                axes.axhline(score, color="0.5", lw=1, ls=dash, label=label)
     _style.legend(figure, panels, columns=3)
     maps = where(data, kind="saliency_overlay", seed=1)
     _plots.overlays(
@@ -175,28 +211,24 @@ def _figure(data: pd.DataFrame) -> Figure:
     return figure
 
 
-def _beats_random(name: str) -> Claim:
-    return Claim(
-        f"{name} ends above the random policy",
-        "our check; the unit is an episode, so it speaks of these runs only",
-        lambda data: [
-            Comparison(
-                "lead",
-                _episodes(data, kind="last_episodes", agent=name),
-                _episodes(data, kind="random_returns", game=_LEARNERS[name]),
-                paired=False,
-            )
-        ],
-    )
+def _beats_blind_play(name: str) -> Claim:
+    def test(data: pd.DataFrame) -> list[Comparison]:
+        bar = _blind_play("bar", data, _LEARNERS[name])
+        episodes = _episodes(data, kind="last_episodes", agent=name)
+        return [Comparison("lead", episodes, math.nan if bar is None else bar)]
+
+    source = "our check; the unit is an episode, so it speaks of these runs only"
+    return Claim(f"{name} ends above blind play", source, test)
 
 
 def _lead(column: str, higher: str, lower: str, data: pd.DataFrame, **labels: str) -> Comparison:
     values = [per("seed", column, data, agent=name, **labels) for name in (higher, lower)]
-    return Comparison(f"{higher} minus {lower}", values[0], values[1])
+    excuse = _not_above(data, higher, lower)
+    return Comparison(f"{higher} minus {lower}", values[0], values[1], excuse=excuse)
 
 
 _CLAIMS = [
-    *map(_beats_random, _LEARNERS),
+    *map(_beats_blind_play, _LEARNERS),
     Claim(
         "CSSC raises the share of triplets ranked correctly on unseen levels",
         "our check; a verdict needs SEEDS=3",
@@ -221,5 +253,6 @@ TARGETS = [
         _figure,
         _CLAIMS,
         real_from="quick",
+        measures_blind_play=True,
     ),
 ]

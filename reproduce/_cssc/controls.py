@@ -56,8 +56,8 @@ def _feature_tables(request: Request, data: pd.DataFrame) -> list[Table]:
 def _moves(
     suite: Suite, column: str, higher: str, lower: str, data: pd.DataFrame
 ) -> list[Comparison]:
-    arms = (matrix(column, data, suite=suite.name, method=m) for m in (higher, lower))
-    return [compare(f"{higher} minus {lower}", *arms)]
+    above, below = (matrix(column, data, suite=suite.name, method=m) for m in (higher, lower))
+    return [compare(f"{higher} minus {lower}", above, below, suite.excuse(data, BIGRAM, above))]
 
 
 TARGETS = [

@@ -1,6 +1,6 @@
 """Section 5: Rainbow and PPO, with and without CSSC, on each of the paper's sets of games."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from algos import ppo_cssc, rainbow_cssc
+from reproduce import _blind
 from reproduce._cssc import published
 from reproduce._jobs import Measurement, Run
 from reproduce._request import Request, game_name
@@ -73,11 +74,24 @@ class Suite:
     paper: published.Scores
     suffix: str
     paper_seeds: int
+    agent: str = "Rainbow"
+
+    def env_ids(self, games: Iterable[str]) -> list[str]:
+        return [game + self.suffix for game in games]
+
+    def excuse(
+        self, data: pd.DataFrame, methods: Sequence[str], games: Iterable[str]
+    ) -> str | None:
+        """Why these methods get no gain and no verdict over these games, if one learnt nothing."""
+        return _blind.excuse(data, self.agent, methods, self.env_ids(games))
+
+    def mark(self, data: pd.DataFrame, methods: Sequence[str], games: Iterable[str]) -> str:
+        return _blind.mark(data, self.agent, methods, self.env_ids(games))
 
     def games(self, request: Request) -> list[str]:
         subset = _SUBSET[::2] if request.scale == "smoke" else _SUBSET
         paper = published.games(self.paper)
-        return request.games([g + self.suffix for g in paper], [g + self.suffix for g in subset])
+        return request.games(self.env_ids(paper), self.env_ids(subset))
 
     def seeds(self, request: Request) -> range:
         return request.seeds(1, 1, 3, self.paper_seeds)
@@ -100,8 +114,13 @@ class Suite:
 EASY = Suite("easy", rainbow, published.EASY, "Easy-v0", paper_seeds=1)
 HARD = Suite("hard", rainbow, published.HARD, "Hard-v0", paper_seeds=3)
 ATARI = Suite("atari", rainbow, published.ATARI, "-v5", paper_seeds=1)
-PPO = Suite("ppo", ppo, published.PPO, "Easy-v0", paper_seeds=3)
+PPO = Suite("ppo", ppo, published.PPO, "Easy-v0", paper_seeds=3, agent="PPO")
 OPENAI_PPO = Suite(
-    "openai", partial(ppo, norm_reward=True), published.OPENAI_PPO, "Easy-v0", paper_seeds=3
+    "openai",
+    partial(ppo, norm_reward=True),
+    published.OPENAI_PPO,
+    "Easy-v0",
+    paper_seeds=3,
+    agent="PPO, scaled rewards",
 )
 BIGRAM, ALL = ("base", "bigram"), tuple(METHODS)

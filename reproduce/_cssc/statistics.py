@@ -52,11 +52,14 @@ def paper_mean(suite: Suite, split: str, method: str, games: Sequence[str] = ())
     return sum(normalise(suite, g, suite.paper[g, split, method].mean) for g in games) / len(games)
 
 
-def compare(label: str, higher: pd.DataFrame, lower: pd.DataFrame) -> Comparison:
+def compare(
+    label: str, higher: pd.DataFrame, lower: pd.DataFrame, excuse: str | None
+) -> Comparison:
     """Of two seeds × games matrices. The unit is a seed, or with fewer than 3 of them a game."""
     if min(len(higher), len(lower)) >= 3:
-        return Comparison(label, higher.mean(axis=1), lower.mean(axis=1), paired=False)
-    return Comparison(label, higher.mean().rename_axis("game"), lower.mean().rename_axis("game"))
+        return Comparison(label, higher.mean(axis=1), lower.mean(axis=1), False, excuse=excuse)
+    by_game = higher.mean().rename_axis("game"), lower.mean().rename_axis("game")
+    return Comparison(label, *by_game, excuse=excuse)
 
 
 def aggregate_table(data: pd.DataFrame, suites: Sequence[Suite], methods: Sequence[str]) -> Table:
@@ -67,7 +70,9 @@ def aggregate_table(data: pd.DataFrame, suites: Sequence[Suite], methods: Sequen
             for method in methods:
                 scores = normalised(data, suite, split, method)
                 comparable = scores.size and list(scores) == list(base)
-                chance = probability_of_improvement(scores, base) if comparable else None
+                chance: object = probability_of_improvement(scores, base) if comparable else None
+                if comparable and suite.excuse(data, ["base", method], scores):
+                    chance = "n/a"
                 quoted = any(key[2] == method for key in suite.paper)
                 rows.append(
                     [
@@ -77,6 +82,7 @@ def aggregate_table(data: pd.DataFrame, suites: Sequence[Suite], methods: Sequen
                         ours(scores.mean(axis=1)),
                         interquartile_mean(scores) if scores.size else None,
                         "" if method == "base" else chance,
+                        suite.mark(data, [method], scores),
                     ]
                 )
     title = (
@@ -85,5 +91,8 @@ def aggregate_table(data: pd.DataFrame, suites: Sequence[Suite], methods: Sequen
         "have stratified bootstrap intervals, which need several seeds and are too narrow with few."
     )
     return Table(
-        title, ["set", "method", "mean, published", "mean, ours", "IQM", "P(beats base)"], rows, 3
+        title,
+        ["set", "method", "mean, published", "mean, ours", "IQM", "P(beats base)", "blind play"],
+        rows,
+        3,
     )

@@ -6,10 +6,10 @@ from functools import partial
 import pandas as pd
 
 from reproduce._claims import Claim, Comparison
-from reproduce._cssc import published
+from reproduce._cssc import published, small
 from reproduce._cssc.runs import ALL, ATARI, BIGRAM, EASY, HARD, PPO, Suite
 from reproduce._cssc.statistics import aggregate_table, compare, finals, normalised, raw
-from reproduce._frames import per
+from reproduce._frames import per, present
 from reproduce._measures.logs import scores
 from reproduce._request import Request
 from reproduce._tables import Published, Table, ours
@@ -37,12 +37,16 @@ def _summary(
                 if method != "base":
                     # A gain over a baseline near or below zero, or on other games, means nothing.
                     meant = base > 0.01 and list(own) == list(baseline)
+                    meant = meant and not suite.excuse(data, ["base", method], own)
                     gain = mean and (f"{100 * (mean.mean / base - 1):.2f}" if meant else "n/a")
                     gains = [f"{published.IMPROVEMENT[suite.name, split][method]:.2f}", gain]
                 name = "Rainbow" if method == "base" else f"+ {method} CSSC"
                 paper = Published(published.NORMALISED[suite.name, split][method])
-                rows.append([suite.name, split, name, paper, mean, *gains])
+                rows.append(
+                    [suite.name, split, name, paper, mean, *gains, suite.mark(data, [method], own)]
+                )
     columns = ["mode", "levels", "method", "paper", "ours", "gain (%), paper", "gain (%), ours"]
+    columns.append("blind play")
     title = "Mean normalised score. Ours: mean [95% interval over seeds], on the games named below."
     return [Table(title, columns, rows, digits=4), aggregate_table(data, suites, methods)]
 
@@ -51,9 +55,11 @@ def by_game(
     suite: Suite, methods: Sequence[str], request: Request, data: pd.DataFrame
 ) -> list[Table]:
     splits = dict.fromkeys(split for _, split, _ in suite.paper)
-    rows = []
+    # Before any game is run, all get rows, to show the published figures.
+    rows, games = [], published.games(suite.paper)
+    shown = [game for game in games if game in (present("game", data) or games)]
     for split in splits:
-        for game in published.games(suite.paper):
+        for game in shown:
             cells = [
                 (
                     suite.paper.get((game, split, m), ""),
@@ -61,17 +67,26 @@ def by_game(
                 )
                 for m in methods
             ]
-            rows.append([game, split, *(cell for pair in cells for cell in pair)])
+            rows.append(
+                [
+                    game,
+                    split,
+                    *(cell for pair in cells for cell in pair),
+                    suite.mark(data, methods, [game]),
+                ]
+            )
     source = "OpenAI" if suite.name == "openai" else "paper"
     sides = [f"{method}, {whose}" for method in methods for whose in (source, "ours")]
-    columns = ["game", "split", *sides]
+    columns = ["game", "split", *sides, "blind play"]
     title = "Raw return. Published: mean (sd). Ours: mean [95% interval over seeds]."
-    return [Table(title, columns, rows), aggregate_table(data, [suite], methods)]
+    others = ", ".join(game for game in games if game not in shown)
+    footnote = f"Not run: {others}." if others else ""
+    return [Table(title, columns, rows, footnote=footnote), aggregate_table(data, [suite], methods)]
 
 
 def lead(suite: Suite, split: str, method: str, data: pd.DataFrame) -> list[Comparison]:
-    arms = (normalised(data, suite, split, m) for m in (method, "base"))
-    return [compare(f"{method} minus base", *arms)]
+    cssc, base = (normalised(data, suite, split, m) for m in (method, "base"))
+    return [compare(f"{method} minus base", cssc, base, suite.excuse(data, ["base", method], base))]
 
 
 def _improves(suite: Suite, split: str, method: str, section: str) -> Claim:
@@ -94,24 +109,28 @@ def _named_games(
             for arm in ((higher, "bigram"), (lower, "base"))
         )
         if min(len(cssc), len(base)) < 3:
-            yield compare(label, cssc, base)
-        else:  # A named game that was not run keeps the claim from being supported.
-            yield from (compare(f"{game}, {label}", cssc[[game]], base[[game]]) for game in games)
+            yield compare(label, cssc, base, suite.excuse(data, BIGRAM, base.dropna(axis=1)))
+            continue
+        for game in games:  # A named game that was not run keeps the claim from being supported.
+            excuse = suite.excuse(data, BIGRAM, [game])
+            yield compare(f"{game}, {label}", cssc[[game]], base[[game]], excuse)
 
 
 def narrows_gap(suite: Suite, method: str, data: pd.DataFrame) -> list[Comparison]:
-    gaps = (
+    base, cssc = (
         normalised(data, suite, "train", m) - normalised(data, suite, "test", m)
         for m in ("base", method)
     )
-    return [compare(f"train-test gap, base minus {method}", *gaps)]
+    excuse = suite.excuse(data, ["base", method], base)
+    return [compare(f"train-test gap, base minus {method}", base, cssc, excuse)]
 
 
 def _most_games(suite: Suite, split: str, data: pd.DataFrame) -> list[Comparison]:
     base, cssc = (raw(data, suite, split, method).mean() for method in BIGRAM)
     leads = (cssc - base).dropna()
     wins = (leads > 0).rename_axis("game")
-    return [Comparison("share of games improved, minus a half", wins, 0.5, wins=True)]
+    label, excuse = "share of games improved, minus a half", suite.excuse(data, BIGRAM, leads.index)
+    return [Comparison(label, wins, 0.5, wins=True, excuse=excuse)]
 
 
 def _detail(
@@ -147,6 +166,7 @@ TARGETS = [
             for suite, section in ((EASY, "5.2"), (HARD, "5.3"))
             for split in _SPLITS
         ],
+        study=small.STUDY,
     ),
     _detail(
         "table5",

@@ -12,6 +12,7 @@ from analysis.scores import normalised_score
 from reproduce import _plots
 from reproduce._claims import Claim, Comparison
 from reproduce._distill import pixel_runs as runs
+from reproduce._distill import small_tables
 from reproduce._frames import per, present, where
 from reproduce._measures.logs import curves, scores
 from reproduce._measures.pixels import level_returns, pixel_embedding, saliency_overlay
@@ -19,6 +20,7 @@ from reproduce._request import Request, game_name
 from reproduce._target import Need, Target
 
 _PROCGEN = [game_name(game) for game in runs.PROCGEN]
+_NETWORKS = ("expert", "student")
 
 
 def _log_needs(request: Request) -> Iterator[Need]:
@@ -110,13 +112,15 @@ def _matches_experts(data: pd.DataFrame) -> Iterator[Comparison]:
             unit = abs(expert.mean())
             if game in _PROCGEN:
                 unit = 1 / (normalised_score(1, game) - normalised_score(0, game))
-            yield Comparison(f"{game}, student minus experts", student, expert, margin=unit / 5)
+            label, excuse = f"{game}, student minus experts", runs.excuse(data, game, *_NETWORKS)
+            yield Comparison(label, student, expert, margin=unit / 5, excuse=excuse)
 
 
 def _no_transfer(data: pd.DataFrame) -> Iterator[Comparison]:
     for game in present("game", data, kind="level_returns"):
         others = per("seed", "return", data, kind="level_returns", game=game)
-        yield Comparison(f"{game}, own minus others' levels", _own(data, game, "expert"), others)
+        own, excuse = _own(data, game, "expert"), runs.excuse(data, game, "expert")
+        yield Comparison(f"{game}, own minus others' levels", own, others, excuse=excuse)
 
 
 def _unseen_needs(request: Request) -> Iterator[Need]:
@@ -201,10 +205,12 @@ TARGETS = [
                         "share solved, minus a half",
                         per("seed", "return", data, game="Coinrun") / 10,
                         0.5,
+                        excuse=runs.excuse(data, "Coinrun", "student"),
                     )
                 ],
             )
         ],
+        study=small_tables.ROBUSTNESS,
     ),
     Target(
         "distill", "figure9", "training curves on pixel games", _log_needs, figure=_draw_all_curves

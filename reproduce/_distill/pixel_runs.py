@@ -7,13 +7,15 @@ from typing import Any
 import pandas as pd
 
 from algos import distill_amn, rainbow_expert
+from reproduce import _blind
 from reproduce._jobs import EXPERTS, Measurement, Run
 from reproduce._request import Request, game_name
 from reproduce._target import Need
 
 ATARI = ("Breakout-v5", "Pong-v5", "VideoPinball-v5", "Carnival-v5", "SpaceInvaders-v5")
 PROCGEN = ("CoinrunEasy-v0", "BigfishEasy-v0", "JumperEasy-v0")
-GAMES = [game_name(game) for game in ATARI + PROCGEN]
+ENV_IDS = {game_name(game): game for game in ATARI + PROCGEN}
+GAMES = list(ENV_IDS)
 SUBSET = ATARI[:2] + PROCGEN[:2]
 
 
@@ -85,6 +87,11 @@ def students(request: Request, only: str | None = None) -> Iterator[Run]:
                 _student(request, group, seed)
                 for seed in ([1] if only else _seeds(request, group[0]))
             )
+
+
+def excuse(data: pd.DataFrame, game: str, *networks: str) -> str | None:
+    """Why there is no verdict on these networks in this game, if they learnt nothing."""
+    return _blind.excuse(data, "distillation", networks, [ENV_IDS[game]])
 
 
 def need(

@@ -7,8 +7,9 @@ import pandas as pd
 
 from algos.c51_pendulum_madelon import StackedC51
 from algos.rainbow_expert import ExpertNetwork
+from reproduce import _blind
 from reproduce._claims import Claim, Comparison
-from reproduce._distill import pendulum_runs
+from reproduce._distill import pendulum_runs, published, small_tables
 from reproduce._distill import pixel_runs as runs
 from reproduce._frames import per, present
 from reproduce._measures.pixels import pixel_separability, salient_pixels
@@ -17,40 +18,29 @@ from reproduce._tables import Published, Table, ours
 from reproduce._target import Need, Target
 
 _NETWORKS = ("expert", "student")
-_COLUMNS = ["game", "expert, paper", "expert, ours", "student, paper", "student, ours"]
 _LEGEND = "Paper: mean (sd). Ours: mean [95% interval over seeds]."
-# The paper's Tables 2 and 3: the expert's mean and sd, then the student's.
-SALIENT_PIXELS = {
-    "Breakout": (239, 75, 70, 34),
-    "Pong": (148, 81, 68, 50),
-    "VideoPinball": (331, 246, 173, 135),
-    "Carnival": (616, 278, 84, 108),
-    "SpaceInvaders": (2583, 772, 1488, 784),
-    "Coinrun": (1497, 203, 1443, 193),
-    "Bigfish": (727, 128, 460, 126),
-    "Jumper": (2628, 276, 2116, 54),
-}
-ACCURACY = {
-    "Breakout": (77.00, 1.25, 79.03, 3.50),
-    "Pong": (75.29, 1.90, 80.99, 1.78),
-    "VideoPinball": (71.23, 3.58, 80.83, 8.43),
-    "Carnival": (70.07, 1.13, 72.36, 2.15),
-    "SpaceInvaders": (76.49, 2.37, 95.47, 1.98),
-    "Coinrun": (92.53, 0.41, 97.19, 0.30),
-    "Bigfish": (95.49, 2.99, 97.96, 2.01),
-    "Jumper": (76.10, 3.43, 81.15, 2.71),
-}
 
 
-def _beside(game: str, paper: tuple[float, ...], column: str, data: pd.DataFrame) -> list[object]:
-    expert, student = (ours(per("seed", column, data, game=game, network=n)) for n in _NETWORKS)
-    return [game, Published(*paper[:2]), expert, Published(*paper[2:]), student]
+def _beside_paper(
+    title: str, figures: published.Figures, column: str, data: pd.DataFrame, digits: int
+) -> Table:
+    """A row for each game that was run; before any is, for all, to show the paper's figures."""
+    rows, shown = [], present("game", data) or runs.GAMES
+    for game in (game for game in figures if game in shown):
+        expert, student = (ours(per("seed", column, data, game=game, network=n)) for n in _NETWORKS)
+        mark = _blind.mark(data, "distillation", _NETWORKS, [runs.ENV_IDS[game]])
+        paper = figures[game]
+        rows.append([game, Published(*paper[:2]), expert, Published(*paper[2:]), student, mark])
+    header = ["game", "expert, paper", "expert, ours", "student, paper", "student, ours"]
+    others = published.in_one_line(figures, [game for game in figures if game not in shown])
+    return Table(title, [*header, "blind play"], rows, digits, others)
 
 
 def _each_game(column: str, higher: str, lower: str, data: pd.DataFrame) -> Iterator[Comparison]:
     for game in present("game", data):
         values = [per("seed", column, data, game=game, network=n) for n in (higher, lower)]
-        yield Comparison(f"{game}, {higher} minus {lower}", values[0], values[1])
+        label = f"{game}, {higher} minus {lower}"
+        yield Comparison(label, values[0], values[1], excuse=runs.excuse(data, game, *_NETWORKS))
 
 
 def _saliency_options(request: Request) -> dict[str, int]:
@@ -62,32 +52,43 @@ def _saliency_needs(request: Request) -> Iterator[Need]:
 
 
 def _saliency_tables(request: Request, data: pd.DataFrame) -> list[Table]:
-    rows = [_beside(game, paper, "pixels", data) for game, paper in SALIENT_PIXELS.items()]
+    measures = [
+        [game, network]
+        + [ours(per("seed", c, data, game=game, network=network)) for c in ("pixels", "scaled_sum")]
+        for game in present("game", data)
+        for network in (*_NETWORKS, "untrained")
+    ]
     title = "Salient pixels a map, over up to {states} states a task at stride {stride}. "
-    return [Table(title.format(**_saliency_options(request)) + _LEGEND, _COLUMNS, rows, digits=0)]
+    title = title.format(**_saliency_options(request)) + _LEGEND
+    tables = [_beside_paper(title, published.SALIENT_PIXELS, "pixels", data, digits=0)]
+    if measures:
+        title = (
+            "Ours only: that count beside the sum of the map scaled to [0, 1], with an untrained "
+            f"network as a floor. {published.WHICH_MEASURE}"
+        )
+        tables.append(Table(title, ["game", "network", "count", "scaled sum"], measures, 0))
+    return tables
 
 
 def _separability_tables(request: Request, data: pd.DataFrame) -> list[Table]:
     details = {"dim 3": "dim3", "commonest action": "majority", "distinct states": "states"}
     rows = [
         [game, n, *(ours(per("seed", c, data, game=game, network=n)) for c in details.values())]
-        for game in runs.GAMES
+        for game in present("game", data)
         for n in _NETWORKS
     ]
-    return [
-        Table(
-            f"Accuracy (%) on all features. {_LEGEND}",
-            _COLUMNS,
-            [_beside(game, paper, "all_features", data) for game, paper in ACCURACY.items()],
-        ),
-        Table(
-            "Ours only: accuracy (%) after PLS, the accuracy of always guessing one action, and "
-            "states a task.",
-            ["game", "network", *details],
-            rows,
-            digits=1,
-        ),
+    tables = [
+        _beside_paper(
+            f"Accuracy (%) on all features. {_LEGEND}", published.ACCURACY, "all_features", data, 2
+        )
     ]
+    if rows:
+        title = (
+            "Ours only: accuracy (%) after PLS, the accuracy of always guessing one action, and "
+            "states a task."
+        )
+        tables.append(Table(title, ["game", "network", *details], rows, digits=1))
+    return tables
 
 
 def _settings_tables(request: Request, data: pd.DataFrame) -> list[Table]:
@@ -144,6 +145,7 @@ TARGETS = [
                 partial(_each_game, "pixels", "expert", "student"),
             )
         ],
+        study=small_tables.SALIENCY,
     ),
     Target(
         "distill",
@@ -160,6 +162,7 @@ TARGETS = [
                 partial(_each_game, "all_features", "student", "expert"),
             )
         ],
+        study=small_tables.SEPARABILITY,
     ),
     Target("distill", "table4", "hyperparameters", tables=_settings_tables),
 ]

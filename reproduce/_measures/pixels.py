@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 
-from algos.rainbow_expert import _act, _evaluate
+from algos.distill_amn import _read_config, _read_weights
+from algos.rainbow_expert import ExpertNetwork, _act, _place
 from analysis import saliency
 from analysis.agents import (
     PendulumAgent,
@@ -46,10 +48,27 @@ def _pair(
     )
 
 
-def _count(agent: PixelAgent, observations: np.ndarray, stride: int) -> pd.DataFrame:
+def three_networks(expert: Path, student: Path, cuda: bool) -> dict[str, PixelAgent]:
+    """On the expert's task. The untrained network is a floor: what the architecture alone gives."""
+    teacher = load_pixel_agent(expert, cuda=cuda)
+    _, about, _ = _read_weights(expert, "rainbow_expert")
+    with torch.random.fork_rng(devices=[]):
+        name = [_read_config(expert)["settings"]["seed"], *teacher.task["name"].encode(), 5]
+        torch.manual_seed(np.random.default_rng(name).integers(2**63))
+        untrained = ExpertNetwork(**about["network"])
+    _place(untrained, _device_of(teacher))
+    return {
+        "expert": teacher,
+        "student": load_pixel_agent(student, teacher.task["name"], cuda),
+        "untrained": PixelAgent(untrained, teacher.task).eval().requires_grad_(False),
+    }
+
+
+def count_salient(agent: PixelAgent, observations: np.ndarray, stride: int) -> pd.DataFrame:
     maps = saliency.saliency_maps(agent, observations, stride)
-    counts = saliency.salient_pixel_count(maps).numpy()
-    return pd.DataFrame([{"pixels": counts.mean(), "pixels_sd": counts.std(), "maps": len(counts)}])
+    counts, sums = saliency.salient_pixel_count(maps).numpy(), saliency.scaled_sum(maps).numpy()
+    row = {"pixels": counts.mean(), "pixels_sd": counts.std(), "maps": len(counts)}
+    return pd.DataFrame([row | {"scaled_sum": sums.mean()}])
 
 
 def _separate(agent: PixelAgent, observations: np.ndarray) -> pd.DataFrame:
@@ -60,7 +79,11 @@ def _separate(agent: PixelAgent, observations: np.ndarray) -> pd.DataFrame:
 def salient_pixels(
     expert: Path, student: Path, cuda: bool, states: int, stride: int
 ) -> pd.DataFrame:
-    return _pair(expert, student, cuda, states, partial(_count, stride=stride))
+    observations = load_states(expert, states).observations
+    return pd.concat(
+        count_salient(agent, observations, stride).assign(network=name)
+        for name, agent in three_networks(expert, student, cuda).items()
+    )
 
 
 def pixel_separability(expert: Path, student: Path, cuda: bool, states: int) -> pd.DataFrame:
@@ -101,18 +124,6 @@ def level_returns(
     return pd.DataFrame({"level": np.repeat(levels, episodes), "return": returns.ravel()})
 
 
-def random_returns(run: Path, cuda: bool, episodes: int) -> pd.DataFrame:
-    """Uniformly random play on the run's task."""
-    agent, rng = load_pixel_agent(run, cuda=False), np.random.default_rng(0)
-    played = _evaluate(
-        agent._games,
-        lambda seen: rng.integers(agent.task["actions"], size=len(seen)),
-        episodes,
-        lambda: None,
-    )
-    return pd.DataFrame(played, columns=["return", "length"])
-
-
 def principal_components(baseline: Path, cssc: Path, cuda: bool, states: int) -> pd.DataFrame:
     """On states of the baseline's replay, with the actions that were stored there."""
     (observations, actions), tables = load_states(baseline, states), []
@@ -134,7 +145,7 @@ def feature_criteria(
     observations = play_states(agents["base"], states).observations
     return pd.concat(
         _separate(agent, observations)
-        .join(_count(agent, observations[:maps], stride))
+        .join(count_salient(agent, observations[:maps], stride))
         .assign(method=name)
         for name, agent in agents.items()
     )

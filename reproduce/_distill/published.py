@@ -1,0 +1,37 @@
+"""The distillation paper's Tables 2 and 3, as it printed them."""
+
+from collections.abc import Sequence
+
+# By game: the expert's mean and sd, then the student's.
+Figures = dict[str, tuple[float, float, float, float]]
+
+SALIENT_PIXELS: Figures = {
+    "Breakout": (239, 75, 70, 34),
+    "Pong": (148, 81, 68, 50),
+    "VideoPinball": (331, 246, 173, 135),
+    "Carnival": (616, 278, 84, 108),
+    "SpaceInvaders": (2583, 772, 1488, 784),
+    "Coinrun": (1497, 203, 1443, 193),
+    "Bigfish": (727, 128, 460, 126),
+    "Jumper": (2628, 276, 2116, 54),
+}
+ACCURACY: Figures = {
+    "Breakout": (77.00, 1.25, 79.03, 3.50),
+    "Pong": (75.29, 1.90, 80.99, 1.78),
+    "VideoPinball": (71.23, 3.58, 80.83, 8.43),
+    "Carnival": (70.07, 1.13, 72.36, 2.15),
+    "SpaceInvaders": (76.49, 2.37, 95.47, 1.98),
+    "Coinrun": (92.53, 0.41, 97.19, 0.30),
+    "Bigfish": (95.49, 2.99, 97.96, 2.01),
+    "Jumper": (76.10, 3.43, 81.15, 2.71),
+}
+WHICH_MEASURE = (
+    "The paper's text defines the count, and its caption says 'intensity'; its figures may be sums "
+    "(see make audit)."
+)
+
+
+def in_one_line(figures: Figures, games: Sequence[str]) -> str:
+    """The paper's figures on games that have no row."""
+    listed = ", ".join(f"{game} {figures[game][0]:g} → {figures[game][2]:g}" for game in games)
+    return f"Not run (the paper's expert → student): {listed}." if games else ""
