@@ -71,8 +71,9 @@ class Args:
     """weight of the squared error to the expert's last convolution"""
     adapter: bool = True
     """pass the student's features through a 1×1 convolution per task; the released code has none"""
-    task_order: Literal["fewest-steps", "in-turn"] = "fewest-steps"
-    """who plays the next episode; in-turn lets tasks with long episodes run out of steps early"""
+    task_order: Literal["fewest-steps", "in-turn", "each-step"] = "fewest-steps"
+    """who plays the next episode; in-turn lets tasks with long episodes run out of steps early.
+    each-step changes task after every step, so that none is forgotten during another's turn"""
     learning_rate: float = 6.25e-5
     """Adam's step size"""
     buffer_size: int = 1_000_000
@@ -1106,7 +1107,8 @@ def train(args: Args) -> Path:
                 if _times_due(run.step, envs, 100 * args.train_frequency):
                     run.log({"losses/distillation_loss": loss})
             limits = args.learning_starts, args.total_timesteps
-            if step.episodes or any(0 <= steps[turn] - limit < envs for limit in limits):
+            at_limit = any(0 <= steps[turn] - limit < envs for limit in limits)
+            if step.episodes or at_limit or args.task_order == "each-step":
                 turn = run.notes["turn"] = _next_task(args, steps, turn)
 
         scores = run.notes.setdefault("scores", {})

@@ -65,6 +65,7 @@ def student(request: Request, game: str, seed: int) -> Run:
         EXPERTS,
         seed,
         steps,
+        task_order="each-step",
         learning_rate=1e-3,
         batch_size=64,
         learning_starts=min(1_000, steps // 2),

@@ -11,7 +11,6 @@ import tyro
 from algos import rainbow_cssc
 from reproduce._audit import audit
 from reproduce._catalogue import TARGETS, require_games, select
-from reproduce._cli import _wanted
 from reproduce._cost import load_speeds, total_steps
 from reproduce._cssc import published
 from reproduce._jobs import Run, in_order
@@ -19,12 +18,13 @@ from reproduce._outcome import Outcome
 from reproduce._plan import describe_plan
 from reproduce._request import SCALES, Request
 from reproduce._tables import Published, Table, ours
+from reproduce._wanted import in_turn
 
 
 def runs(name, paper="", **request):
     return [
         job
-        for job in in_order(_wanted(select(name, paper), Request.parse(**request)))
+        for job in in_order(in_turn(select(name, paper), Request.parse(**request)))
         if isinstance(job, Run)
     ]
 
@@ -79,7 +79,7 @@ def test_the_settings_that_run_at_the_papers_scale_are_those_it_prints(paper, na
 @pytest.mark.parametrize("scale", SCALES)
 def test_every_target_plans_and_shows_as_not_run(scale, tmp_path):
     assert "To do: " in describe_plan(
-        _wanted(TARGETS, Request(scale)), tmp_path, load_speeds(tmp_path, cuda=False)
+        in_turn(TARGETS, Request(scale)), tmp_path, load_speeds(tmp_path, cuda=False)
     )
     for target in TARGETS:
         outcome = Outcome(target, Request(scale), tmp_path)

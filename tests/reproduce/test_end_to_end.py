@@ -10,13 +10,14 @@ import pytest
 
 from reproduce import _qt, _store
 from reproduce._catalogue import TARGETS, select
-from reproduce._cli import _command, _wanted
+from reproduce._cli import _command
 from reproduce._cost import load_speeds
 from reproduce._jobs import Run, in_order, unfinished
 from reproduce._outcome import Outcome
 from reproduce._record import record, recorded_request
 from reproduce._report import write_report
 from reproduce._request import Request
+from reproduce._wanted import in_turn
 from tests.support import SCRIPTS, make
 
 SMOKE = Request("smoke")
@@ -31,7 +32,7 @@ def test_table_2_trains_once_and_a_failed_job_spares_the_others(tmp_path):
     words = ["reproduce-table2", "SCALE=smoke", "GAMES=Pong, star pilot easy"]
     request = Request.parse("smoke", "pong,starpilot easy")
     *_, blocked = (
-        job for job in in_order(_wanted(select("table2", ""), request)) if isinstance(job, Run)
+        job for job in in_order(in_turn(select("table2", ""), request)) if isinstance(job, Run)
     )
     blocked.folder(results).mkdir(parents=True)
     (blocked.folder(results) / "notes.txt").touch()
@@ -78,7 +79,7 @@ def test_missing_qt_stops_before_any_job(tmp_path, monkeypatch):
 
 
 def test_every_target_is_made_from_real_runs(tmp_path):
-    for job in unfinished(_wanted(TARGETS, SMOKE), tmp_path):
+    for job in unfinished(in_turn(TARGETS, SMOKE), tmp_path):
         folders = [run.folder(tmp_path) for run in job.after]
         if isinstance(job, Run):
             place = {"experts": tuple(folders)} if folders else {}

@@ -10,11 +10,11 @@ import torch
 
 from reproduce import _execute, _machine
 from reproduce._catalogue import select
-from reproduce._cli import _wanted
 from reproduce._cost import load_speeds
 from reproduce._jobs import in_order
 from reproduce._machine import Machine
 from reproduce._request import Request
+from reproduce._wanted import in_turn
 from reproduce._worker import _seconds
 from tests.checks.kills import TARGET, interrupt_make, training
 from tests.support import ROOT, result, start_make
@@ -83,7 +83,7 @@ def test_slurms_times():
 def test_a_paused_run_is_submitted_again_while_it_gets_further(
     steps, failed, tmp_path, monkeypatch
 ):
-    wanted = _wanted(select("table1", "distill"), Request("smoke"))
+    wanted = in_turn(select("table1", "distill"), Request("smoke"))
     expert, *later = jobs = in_order(wanted)
     rounds = iter(steps)
 
@@ -122,7 +122,7 @@ def test_local_jobs_never_take_more_than_the_cores(jobs, gpus, expected, monkeyp
 
 
 def test_snakemake_gets_the_memory_there_is_and_a_job_too_large_is_refused(tmp_path, monkeypatch):
-    jobs = in_order(_wanted(select("table2", "cssc"), Request("core")))
+    jobs = in_order(in_turn(select("table2", "cssc"), Request("core")))
     arguments = jobs, tmp_path, Machine.parse(device="cpu"), load_speeds(tmp_path, False), False
     monkeypatch.setattr(_execute, "_memory_bytes", lambda: 10_000 * 2**20)
     assert "mem_mb=9300" in _execute._snakemake(arguments[2], _execute._plan(*arguments))
