@@ -25,7 +25,7 @@ class Design(NamedTuple):
 
 DESIGNS = {
     # Chosen because they are learnt quickly.
-    ("quick", FRUITBOT): Design(lambda seed: [1, 2, 3], 150_000, 24_000, 20_000),
+    ("quick", FRUITBOT): Design(lambda seed: [2, 3], 150_000, 24_000, 20_000),
     # The next 8 in order, from 201.
     ("mini", FRUITBOT): Design(
         lambda seed: range(193 + 8 * seed, 201 + 8 * seed), 150_000, 40_000, 20_000
