@@ -14,11 +14,13 @@ from reproduce._cssc.runs import ALL, EASY, HARD, OPENAI_PPO, PPO, Suite
 from reproduce._cssc.statistics import paper_mean
 from reproduce._distill.pendulum_tables import DIMENSIONS, PUBLISHED
 from reproduce._distill.published import ACCURACY, SALIENT_PIXELS
-from reproduce._jobs import Measurement
+from reproduce._jobs import Measurement, in_order
+from reproduce._measures.blind import blind_returns
 from reproduce._request import Request
 from reproduce._tables import Table
 
 _COLUMNS = ["what", "printed", "recomputed", "finding"]
+_BIGFISH_SUITES = {"Rainbow, easy": EASY, "Rainbow, hard": HARD, "PPO, easy": PPO}
 
 
 def _row(what: str, printed: object, recomputed: object, agrees: bool) -> list[str]:
@@ -131,8 +133,8 @@ def _one_pixel() -> Iterator[list[object]]:
 
 def _blind_bigfish() -> Iterator[list[object]]:
     """From the measurements that are recorded with the kit."""
-    for agent, suite in (("Rainbow, easy", EASY), ("Rainbow, hard", HARD), ("PPO, easy", PPO)):
-        for split, job in blind_bigfish(suite).items():
+    for agent, suite in _BIGFISH_SUITES.items():
+        for split, job in _blind_play(suite).items():
             blind = _store.read(job.mark(_store.RECORDED))[0].iloc[0]
             scores = {m: suite.paper.get(("Bigfish", split, m)) for m in ALL}
             beaten = [m for m, score in scores.items() if score and score.mean < blind["constant"]]
@@ -147,12 +149,22 @@ def _blind_bigfish() -> Iterator[list[object]]:
             ]
 
 
-def blind_bigfish(suite: Suite) -> dict[str, Measurement]:
+def _blind_play(suite: Suite) -> dict[str, Measurement]:
     """Blind play on the levels that the paper trained on, and on those that it tested on."""
-    request, env_id = Request("paper"), f"Bigfish{suite.suffix}"
-    (task,) = suite.train(request, env_id, "base", 1).tasks
+    env_id = f"Bigfish{suite.suffix}"
+    (task,) = suite.train(Request("paper"), env_id, "base", 1).tasks
     splits = {"train": task, "test": _all_levels(task)}
-    return {split: _blind.measurement(request, env_id, [own]) for split, own in splits.items()}
+    return {
+        split: _blind.measurement(Request("mini"), env_id, [own]) for split, own in splits.items()
+    }
+
+
+def record_blind_play() -> None:
+    """Measure what the audit shows of blind play, into reproduce/recorded/."""
+    suites = _BIGFISH_SUITES.values()
+    for job in in_order(job for suite in suites for job in _blind_play(suite).values()):
+        _store.measure(blind_returns, [], job.options, job.mark(_store.RECORDED), cuda=False)
+        print(f"recorded {job.name}")
 
 
 def audit() -> list[Table]:
@@ -189,7 +201,7 @@ def audit() -> list[Table]:
         ),
         Table(
             "CSSC paper: its BigFish scores from Tables 5 to 7, as mean (sd), beside our "
-            "measurement of blind play on the same levels, over 1,024 episodes. The constant "
+            "measurement of blind play on the same levels, over 256 episodes. The constant "
             "action was chosen on other episodes.",
             ["agent", "levels", "random", "constant action", *ALL, "below the constant action"],
             list(_blind_bigfish()),

@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 from algos.rainbow_cssc import _stop
 from reproduce import _store
-from reproduce._audit import audit
+from reproduce._audit import audit, record_blind_play
 from reproduce._catalogue import TARGETS, covered, require_games, select
 from reproduce._cost import Speeds, duration, estimate, load_speeds, summary
 from reproduce._execute import execute
@@ -136,6 +136,8 @@ def _command(
         _stop(f"{verb} takes no target")
     if verb == "audit":
         print(*(table.markdown() for table in audit()), sep="\n\n")
+    elif verb == "record" and words[1:] == ("audit",):
+        record_blind_play()
     elif verb == "list":
         print(_list(request, speeds))
     elif verb == "report":
