@@ -121,6 +121,15 @@ def test_several_environments_change_neither_the_update_ratio_nor_the_tasks_shar
     assert read_episodes(run).groupby("task")["length"].sum().tolist() == [160, 160]
 
 
+def test_each_step_changes_the_task_between_updates(experts, tmp_path, monkeypatch):
+    updates = []
+    watch_updates(distill_amn, monkeypatch, lambda update, inputs: updates.append(update))
+    distill_amn.train(student(experts, task_order="each-step", num_envs=4, run_dir=tmp_path))
+    first, second = updates[:2]
+    assert first is not second
+    assert updates == [first, second] * 4
+
+
 def test_one_environment_is_the_released_run(experts, tmp_path):
     run = distill_amn.train(student(experts, num_envs=1, total_timesteps=4, run_dir=tmp_path))
     assert "num_envs" not in json.loads((run / "config.json").read_text())["settings"]

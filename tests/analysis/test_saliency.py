@@ -80,6 +80,7 @@ def test_a_stride_keeps_the_measured_pixels_in_place():
 def test_the_count_scales_each_map_and_a_flat_one_counts_nothing():
     maps = torch.tensor([[[10, 10.4], [10.6, 20]], [[3, 3], [3, 3]], [[0, 0], [0, 1e-9]]])
     assert salient_pixel_count(maps).tolist() == [2, 0, 1]
+    assert saliency.scaled_sum(maps).tolist() == pytest.approx([1.1, 0, 1])
 
 
 def test_an_overlay_is_yellow_only_where_salient():

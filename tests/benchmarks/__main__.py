@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from algos import rainbow_expert
 from analysis.separability import separability
 from reproduce._machine import Machine
-from tests.benchmarks import memory, pendulum, pixels, saliency
+from tests.benchmarks import memory, pendulum, pixels, saliency, small_studies
 from tests.benchmarks.timing import seconds
 
 
@@ -41,6 +41,7 @@ def main(device: str = "auto", results: Path = Path("results"), brief: bool = Fa
     with tempfile.TemporaryDirectory(dir=results) as folder, threadpool_limits(threads):
         measured = pendulum.measure(Path(folder), cuda)
         measured |= pixels.measure(Path(folder), cuda, compare=not brief)
+        measured |= small_studies.measure(Path(folder), cuda)
         measured |= saliency.measure(cuda)
         if not brief:
             memory.measure(Path(folder), cuda)

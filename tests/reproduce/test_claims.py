@@ -77,4 +77,4 @@ def test_an_excuse_overrides_any_data():
 @pytest.mark.parametrize(("runs", "unit"), [(1, "4 games"), (3, "3 seeds")])
 def test_the_unit_is_a_game_only_when_seeds_are_few(runs, unit):
     scores = pd.DataFrame(np.ones((runs, 4))).rename_axis("seed")
-    assert str(compare("lead", scores, 0 * scores)).endswith(unit)
+    assert str(compare("lead", scores, 0 * scores, None)).endswith(unit)

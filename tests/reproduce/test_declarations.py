@@ -1,5 +1,6 @@
 """What the targets declare, checked against the papers without training anything."""
 
+import hashlib
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -138,6 +139,15 @@ def test_run_names_are_frozen():
     assert frozen <= names("all", scale="paper")
 
 
+@pytest.mark.parametrize(
+    ("scale", "digest"), [("smoke", "006b76f553"), ("core", "83f3adbcea"), ("paper", "640f38a816")]
+)
+def test_every_released_run_keeps_its_name(scale, digest):
+    """The digests are of the names at commit 4236387."""
+    released = names("all", scale=scale) | names("all", "checks", scale=scale)
+    assert hashlib.sha256(" ".join(sorted(released)).encode()).hexdigest()[:10] == digest
+
+
 def test_a_name_ignores_logging_and_new_flags_but_not_settings():
     @dataclass
     class Later(rainbow_cssc.Args):
@@ -178,7 +188,7 @@ def test_requests_as_people_type_them():
     [
         (
             lambda: Request.parse("quik"),
-            "SCALE must be one of smoke, quick, core, paper, not 'quik'. Did you mean quick",
+            "SCALE must be one of smoke, quick, mini, core, paper, not 'quik'. Did you mean quick",
         ),
         (lambda: Request.parse("quick", games="pong,bigfsh"), "nearest names: BigfishEasy-v0"),
         (lambda: Request.parse("quick", seeds="0"), "SEEDS must be"),
@@ -197,7 +207,11 @@ def test_bad_requests_name_their_cause(action, message):
 
 
 def test_the_audit_finds_the_known_differences():
-    distillation, cssc, ppo = (table.cells() for table in audit())
+    distillation, one_pixel, cssc, ppo, bigfish = (table.cells() for table in audit())
+    assert [row[1:3] for row in one_pixel] == [["465", "153"], ["245", "83"], ["129", "45"]]
+    below_one_key = {(row[0], row[1]): row[-1] for row in bigfish}
+    assert below_one_key["PPO, easy", "test"] == "base, unigram, bigram"
+    assert below_one_key["Rainbow, hard", "test"] == "base"
     assert [row[2] for row in distillation if row[3] == "differs"] == [
         "93.6 at 3 levels, 93.43 at 4",
         "1443 (193) against 1497 (203)",
@@ -226,6 +240,12 @@ def test_the_papers_own_scores_reproduce_the_audit_through_table_2():
         for (game, split, method), cell in scores.items()
     )
     (target,) = select("table2", "cssc")
+    assert target.claims[1].test(data)[0].excuse == "blind play was not measured"
+    standings = pd.DataFrame(
+        {"kind": "standing", "agent": "Rainbow", "arm": method, "played": f"{game}Easy-v0"}
+        for game, _, method in published.EASY
+    )
+    data = pd.concat([data, standings.assign(own=1, bar=0)], ignore_index=True)
     cells = target.tables(Request("paper"), data)[0].cells()
     assert (
         " ".join(row[4] for row in cells)

@@ -52,11 +52,23 @@ def test_table_2_trains_once_and_a_failed_job_spares_the_others(tmp_path):
     assert (
         table.loc["Pong", "expert, paper"] == 148 and float(table.loc["Pong", "student, ours"]) > 0
     )
-    assert table.loc["Jumper", "expert, ours"] == "not run"
+    assert table.index.tolist() == ["Pong"]
+    assert "Not run: Breakout" in second.stdout
 
     moved = shutil.copytree(results, tmp_path / "moved", copy_function=shutil.copy)
     before, third = stamps(moved), make(*words, f"RESULTS={moved}")
     assert third.returncode == 0 and "To do" not in third.stderr and stamps(moved) == before
+
+
+def test_a_round_in_which_no_job_succeeds_names_the_job_and_its_cause(tmp_path):
+    expert, *_ = in_order(in_turn(select("table1", "distill"), SMOKE))
+    expert.folder(tmp_path).mkdir(parents=True)
+    (expert.folder(tmp_path) / "notes.txt").touch()
+    with pytest.raises(
+        SystemExit, match=f"{expert.name} failed: .* neither empty nor a run folder"
+    ):
+        _command(("table1",), "smoke", "distill", results=tmp_path)
+    assert "Not run." in (tmp_path / "smoke" / "distill" / "table1.md").read_text()
 
 
 def test_a_wrong_scale_is_one_message(tmp_path):
@@ -78,15 +90,37 @@ def test_missing_qt_stops_before_any_job(tmp_path, monkeypatch):
         _qt.ensure(install=True)
 
 
-def test_every_target_is_made_from_real_runs(tmp_path):
-    for job in unfinished(in_turn(TARGETS, SMOKE), tmp_path):
-        folders = [run.folder(tmp_path) for run in job.after]
+def measure_here(targets, request, results, **at_most):
+    """Run the targets' jobs in this process, with some of the measurements' options cut down."""
+    for job in unfinished(in_turn(targets, request), results):
+        folders = [run.folder(results) for run in job.after]
         if isinstance(job, Run):
             place = {"experts": tuple(folders)} if folders else {}
-            SCRIPTS[job.algorithm].train(replace(job.args, run_dir=job.folder(tmp_path), **place))
+            SCRIPTS[job.algorithm].train(replace(job.args, run_dir=job.folder(results), **place))
         else:
-            _store.measure(job.function, folders, job.options, job.mark(tmp_path), cuda=False)
-    shutil.rmtree(tmp_path / "runs")  # Drawing needs the measurements alone.
+            options = job.options | {name: at_most[name] for name in at_most.keys() & job.options}
+            _store.measure(job.function, folders, options, job.mark(results), cuda=False)
+    shutil.rmtree(results / "runs")  # Drawing needs the measurements alone.
+
+
+def test_the_small_studies_are_made_from_real_runs_and_shown_beside_the_recorded(tmp_path):
+    request = Request("quick", budget=0.002)
+    targets = [target for target in TARGETS if target.study_for(request)]
+    measure_here(targets, request, tmp_path, states=24, stride=16, episodes=2, steps=64)
+    assert len(targets) == 4
+    for target in targets:
+        outcome = Outcome(target, request, tmp_path)
+        assert all(file.stat().st_size for file in outcome.write(tmp_path))
+        rows = outcome.tables[0].cells()
+        sources = {row[0].partition(":")[0] for row in rows} - {"paper"}
+        assert sources == ({"this run", "recorded"} if recorded_request(target) else {"this run"})
+        assert "not run" not in {cell for row in rows for cell in row}
+        assert any(row[1].startswith("blind play") for row in rows)
+        assert {verdict.word for verdict in outcome.verdicts} == {"not tested"}
+
+
+def test_every_target_is_made_from_real_runs(tmp_path):
+    measure_here(TARGETS, SMOKE, tmp_path)
     for target in TARGETS:
         outcome = Outcome(target, SMOKE, tmp_path)
         endings = {file.suffix for file in outcome.write(tmp_path) if file.stat().st_size}
@@ -101,6 +135,14 @@ def test_every_target_is_made_from_real_runs(tmp_path):
         needs_more_levels = target.paper == "distill" and target.name in ("table1", "figure3")
         if target.claims and not needs_more_levels:
             assert any(part.interval() for part in parts), target.heading
+
+    # Released measurements of saliency have neither a scaled sum nor an untrained network.
+    for file in tmp_path.glob("measurements/salient_pixels-*.csv"):
+        old = pd.read_csv(file).drop(columns="scaled_sum").query("network != 'untrained'")
+        old.to_csv(file, index=False)
+    counts, sums, _ = Outcome(select("table2", "distill")[0], SMOKE, tmp_path).tables
+    assert "not run" not in {cell for row in counts.cells() for cell in row}
+    assert {row[-1] for row in sums.cells()} == {"not run"}
 
     # With every other measurement lost, all still draws, and says so.
     for mark in sorted(tmp_path.glob("measurements/*.json"))[::2]:

@@ -1,0 +1,94 @@
+"""The scripts at the settings of SCALE=mini, and blind play.
+
+To time another commit's scripts in turn with these, give its checkout:
+
+    python -m tests.benchmarks.small_studies --against ../released
+"""
+
+import importlib.util
+import sys
+import tempfile
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+import tyro
+from tabulate import tabulate
+
+from algos import rainbow_expert
+from reproduce._cssc.small import rainbow
+from reproduce._distill.small_runs import FRUITBOT, student
+from reproduce._request import Request
+from tests.benchmarks.timing import in_new_process, quietly, seconds, steady_state
+from tests.support import ROOT
+
+_FIRST_STEP, _LAST_STEP = 1_024, 5_120
+
+
+def _cases(folder):
+    """Seed 1's runs, with learning and greedy play from the start."""
+    run = student(Request("mini"), FRUITBOT, 1)
+    experts = tuple(folder / expert.name for expert in run.after[:2])
+    for expert, place in zip(run.after, experts, strict=False):
+        with quietly():
+            untrained = replace(expert.args, total_timesteps=32, final_episodes=0, run_dir=place)
+            rainbow_expert.train(untrained)
+    yield replace(run.after[0].args, learning_starts=256, exploration_steps=1)
+    yield replace(run.args, learning_starts=256, experts=experts)
+    yield replace(rainbow(Request("mini"), "bigram", 1).args, learning_starts=256, eval_frequency=0)
+
+
+def _time(checkout, args):
+    """Seconds a step. A script leaves out the settings that it does not know."""
+    file = checkout / "algos" / f"{args._algorithm}.py"
+    spec = importlib.util.spec_from_file_location("timed", file)
+    script = sys.modules["timed"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(script)
+    settings = {field.name: asdict(args)[field.name] for field in fields(script.Args)}
+    with tempfile.TemporaryDirectory() as folder:
+        own = script.Args(**settings | {"run_dir": Path(folder)})
+        return steady_state(script, own, _FIRST_STEP, _LAST_STEP).seconds
+
+
+def _blind_step(env_id):
+    games = rainbow_expert._Games(env_id, {}, 16, [0])
+    return seconds(lambda: games.step(np.zeros(16, int)), 200) / 16
+
+
+def measure(folder, cuda, against=None, rounds=1):
+    has_bfloat16 = rainbow_expert._has_bfloat16(torch.device("cuda" if cuda else "cpu"))
+    results = {"blind procgen": _blind_step(FRUITBOT), "blind atari": _blind_step("Pong-v5")}
+    rows = []
+    for args in _cases(folder):
+        args = replace(args, cuda=cuda)
+        variants = {"other commit": (against, args)} if against else {}
+        variants["float32"] = ROOT, args
+        if has_bfloat16:
+            variants["bfloat16"] = ROOT, replace(args, full_bfloat16=True)
+        times = {name: [] for name in variants}
+        for _ in range(rounds):
+            for name, variant in variants.items():
+                times[name].append(in_new_process(_time, *variant))
+        results[f"{args._algorithm} mini"] = median(times["float32"])
+        if has_bfloat16:
+            results[f"{args._algorithm} mini bfloat16"] = median(times["bfloat16"])
+        first = median(next(iter(times.values())))
+        for name, own in times.items():
+            speeds = ", ".join(f"{1 / time:,.0f}" for time in own)
+            rows.append([args._algorithm, name, speeds, f"{first / median(own):.2f}"])
+    header = ["SCALE=mini", "version", "steps/s", "median × the first version's"]
+    print(tabulate(rows, header, disable_numparse=True), end="\n\n")
+    return results
+
+
+def main(against: Path | None = None, rounds: int = 3):
+    """On one CPU thread."""
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        print(measure(Path(folder), False, against, rounds))
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
