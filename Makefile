@@ -69,7 +69,7 @@ plan: $(_READY)
 	@$(_BIN)/python -m reproduce plan "$$TARGET" $(_FLAGS)
 
 test: $(_READY)
-	@$(_BIN)/python -m reproduce._qt
+	@$(_BIN)/python -m reproduce.runner.qt
 	$(_BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: $(_READY)
@@ -79,7 +79,7 @@ lint: $(_READY)
 	$(_BIN)/hadolint Dockerfile
 
 bench: $(_READY)
-	@$(_BIN)/python -m reproduce._qt
+	@$(_BIN)/python -m reproduce.runner.qt
 	@$(_BIN)/python -m tests.benchmarks $(call _flag,DEVICE,device) $(call _flag,RESULTS,results)
 
 docker-build:

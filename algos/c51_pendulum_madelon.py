@@ -5,8 +5,9 @@
 """C51 experts on a pendulum seen through 30 variables, a whole population at once.
 
 Section 3.2 of Guillet et al., "Neural Distillation as a State Representation Bottleneck in
-Reinforcement Learning" (2022), with the C51 loss of Bellemare et al. (2017). There is one agent for
-each level and repetition, with its own weights, optimiser state, replay and randomness.
+Reinforcement Learning" (2022), with the C51 loss of Bellemare et al. (2017). A level is one way of
+mixing the pendulum's 3 variables into the 30. There is one agent for each level and repetition,
+with its own weights, optimiser state, replay and randomness. A stack of P agents trains at once.
 
     python c51_pendulum_madelon.py --levels 1 2 3 --repetitions 5
 """
@@ -16,7 +17,6 @@ import csv
 import ctypes
 import fcntl
 import hashlib
-import itertools
 import json
 import math
 import os
@@ -27,13 +27,13 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import KW_ONLY, asdict, dataclass, fields
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self
+from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Self
 
 import numpy as np
 import safetensors.torch
@@ -44,10 +44,16 @@ from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+__all__ = ["Args", "StackedC51", "evaluate_pendulum", "level_matrix", "main", "observe", "train"]
+__all__ += ["cssc_loss", "project_distribution", "sample_triplets"]
+
+EPISODE = 200  # Steps.
+Policy = Callable[[np.ndarray], np.ndarray]  # For P agents, observations [P, B, 30] -> [P, B].
+
 
 @dataclass
 class Args:
-    _algorithm: ClassVar[str] = "c51_pendulum_madelon"
+    algorithm: ClassVar[str] = "c51_pendulum_madelon"
 
     levels: tuple[int, ...] = tuple(range(1, 13))
     """level numbers; each gets its own expert"""
@@ -74,7 +80,7 @@ class Args:
     target_network_frequency: int = 100
     """agent steps between copies to the target network"""
     end_e: float = 0.01
-    """probability of a random action, constant throughout"""
+    """probability of a random action in the end"""
     bootstrap_timeouts: bool = True
     """bootstrap past the time limit; the authors' released agents treat it as terminal"""
     cssc_coef: float = 0.0
@@ -97,137 +103,56 @@ class Args:
     """mirror the logs to Weights & Biases (needs the wandb package)"""
     wandb_project_name: str = "action-clusters"
     """the Weights & Biases project"""
+    _: KW_ONLY  # Add new flags below: at its default, such a flag changes no run's settings.
+    exp_name: str = algorithm
+    """a name for the experiment, which goes into the default run folder's"""
+    wandb_entity: str | None = None
+    """the Weights & Biases team"""
+    n_atoms: int = 51
+    """atoms of the distribution of returns"""
+    v_min: float = -10
+    """the return at the first atom"""
+    v_max: float = 10
+    """the return at the last atom"""
+    start_e: float = 1.0
+    """probability of a random action at first, if --exploration-fraction is above 0"""
+    exploration_fraction: float = 0.0
+    """share of the steps over which that probability falls to --end-e, episode by episode"""
 
     def __post_init__(self) -> None:
-        _check_ranges(
-            self,
-            positive="repetitions total_timesteps learning_rate buffer_size batch_size "
-            "train_frequency target_network_frequency cssc_ngram stack_size",
-            non_negative="seed learning_starts cssc_coef eval_frequency",
-            fractions="gamma end_e",
-        )
-        if self.total_timesteps % _EPISODE or self.eval_frequency % _EPISODE:
-            _stop(
-                f"--total-timesteps and --eval-frequency count whole episodes of {_EPISODE} steps"
-            )
+        check_range(self, "positive", "total_timesteps", "learning_rate", "buffer_size")
+        check_range(self, "positive", "batch_size", "train_frequency", "target_network_frequency")
+        check_range(self, "positive", "repetitions", "cssc_ngram", "stack_size")
+        check_range(self, "0 or more", "seed", "learning_starts", "cssc_coef", "eval_frequency")
+        check_range(self, "0 or more", "checkpoint_seconds")
+        check_range(self, "share", "gamma", "start_e", "end_e", "exploration_fraction")
+        if self.total_timesteps % EPISODE or self.eval_frequency % EPISODE:
+            stop(f"--total-timesteps and --eval-frequency count whole episodes of {EPISODE} steps")
         if not self.levels or min(self.levels) < 0 or len(set(self.levels)) < len(self.levels):
-            _stop(f"--levels takes distinct numbers from 0 up, not {list(self.levels)}")
+            stop(f"--levels takes distinct numbers from 0 up, not {list(self.levels)}")
 
 
-def _stop(message: str) -> NoReturn:
-    raise SystemExit(f"error: {message}")
-
-
-def _check_ranges(args: Args, positive: str, non_negative: str, fractions: str) -> None:
-    """Stop on the first argument out of range. Each string lists the names that it covers."""
-    rules: list[tuple[str, str, Callable[[float], bool]]] = [
-        (positive, "above 0 and below 2³¹", lambda value: 0 < value < 2**31),
-        (non_negative + " checkpoint_seconds", "from 0 to 2³¹", lambda value: 0 <= value < 2**31),
-        (fractions, "between 0 and 1", lambda value: 0 <= value <= 1),
-    ]
-    for names, wording, holds in rules:
-        for name in names.split():
-            if not holds(value := getattr(args, name)):
-                _stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
-
-
-# Environment: Pendulum-v1 seen through 30 variables, for many agents at once.
-
-_EPISODE = 200
-_TORQUES = np.array([-2.0, 0.0, 2.0])
-_Policy = Callable[[np.ndarray], np.ndarray]
-
-
-def level_matrix(level: int) -> np.ndarray:
-    """Maps cos θ, sin θ, θ̇/8 and 14 standard normal draws to a level's 30 variables. [17, 30]."""
-    own, shared = np.random.default_rng([1, level]), np.random.default_rng([0])
-    matrix = np.zeros((17, 30), np.float32)
-    matrix[:3, :3] = np.eye(3)
-    matrix[:3, 3:13] = own.uniform(-1, 1, (3, 10))
-    matrix[:3, 13:23] = shared.uniform(-1, 1, (3, 10))
-    matrix[3:13, 13:23] = 0.05 * np.eye(10)
-    matrix[:, 23:26] = matrix[:, own.choice(23, 3, replace=False)]
-    matrix[13:, 26:] = np.eye(4)
-    return matrix
-
-
-def observe(
-    angle: np.ndarray, speed: np.ndarray, noise: np.ndarray, matrices: np.ndarray
-) -> np.ndarray:
-    """[P, B], [P, B], [P or 1, B, 14], [P, 17, 30] -> [P, B, 30]."""
-    sources = np.empty((*angle.shape, 17), np.float32)
-    sources[..., 0], sources[..., 1], sources[..., 2] = np.cos(angle), np.sin(angle), speed / 8
-    sources[..., 3:] = noise
-    return np.asarray(sources @ matrices)
-
-
-def _swing(
-    angle: np.ndarray, speed: np.ndarray, actions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One step of Pendulum-v1: the next angle, the next speed and the raw reward."""
-    torque = _TORQUES[actions]
-    cost = ((angle + np.pi) % (2 * np.pi) - np.pi) ** 2 + 0.1 * speed**2 + 0.001 * torque**2
-    speed = (speed + 0.05 * (15 * np.sin(angle) + 3 * torque)).clip(-8, 8)
-    return angle + 0.05 * speed, speed, -cost
-
-
-class _Episode:
-    """One ε-greedy episode for each of P agents, with each agent's randomness drawn up front."""
-
-    def __init__(
-        self, matrices: np.ndarray, rngs: Sequence[np.random.Generator], epsilon: float
-    ) -> None:
-        start = np.stack([rng.uniform([-np.pi, -1], [np.pi, 1]) for rng in rngs])
-        self.noise = np.stack([rng.standard_normal((_EPISODE + 1, 1, 14)) for rng in rngs], 1)
-        self.explores = np.stack([rng.random((_EPISODE, 1)) < epsilon for rng in rngs], 1)
-        self.random_actions = np.stack([rng.integers(3, size=(_EPISODE, 1)) for rng in rngs], 1)
-        self.matrices, self.t, self.returns = matrices, 0, np.zeros((len(rngs), 1))
-        self.angle, self.speed = start[:, :1], start[:, 1:]
-        self.seen = observe(self.angle, self.speed, self.noise[0], matrices)
-
-    def step(self, policy: _Policy) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Observations [P, 30], actions [P, 1], raw rewards [P, 1], next observations [P, 30]."""
-        before = self.seen
-        actions = np.where(self.explores[self.t], self.random_actions[self.t], policy(before))
-        self.angle, self.speed, rewards = _swing(self.angle, self.speed, actions)
-        self.t += 1
-        self.returns += rewards
-        self.seen = observe(self.angle, self.speed, self.noise[self.t], self.matrices)
-        return before[:, 0], actions, rewards, self.seen[:, 0]
-
-
-def evaluate_pendulum(policy: _Policy, matrices: np.ndarray) -> np.ndarray:
-    """Raw returns from 10 angles × 5 speeds. `policy`: [P, B, 30] -> [P, B]. Returns [P, 50]."""
-    grid = np.meshgrid(np.linspace(-np.pi, np.pi, 10), np.linspace(-8, 8, 5))
-    angle, speed = (np.tile(axis.ravel(), (len(matrices), 1)) for axis in grid)
-    returns = np.zeros_like(angle)
-    # Every evaluation meets the same noise, and none draws on an agent's own randomness.
-    for noise in np.random.default_rng([2]).standard_normal((_EPISODE, 1, 50, 14), np.float32):
-        angle, speed, rewards = _swing(angle, speed, policy(observe(angle, speed, noise, matrices)))
-        returns += rewards
-    return returns
-
-
-# Networks
-
-_MASS_AND_MEAN = np.stack([np.ones(51), np.linspace(-10, 10, 51)], dtype=np.float32)
+# Network
 
 
 class StackedC51(nn.Module):
-    """P independent 30-32-32 networks with 51 atoms for each of 3 actions.
+    """P independent 30-32-32 networks, with atoms for each of 3 actions.
 
     Activations keep the batch last, where sums and softmaxes over so few atoms vectorise best.
     """
 
     support: Tensor
 
-    def __init__(self, agents: int) -> None:
+    def __init__(self, agents: int, atoms: Sequence[Any] = (-10, 10, 51)) -> None:
+        """`atoms` is --v-min, --v-max and --n-atoms."""
         super().__init__()
+        self.register_buffer("support", torch.linspace(*atoms), persistent=False)
+        self.n_atoms = n = len(self.support)
+        self.mass_and_mean = np.stack([np.ones(n), np.linspace(*atoms)], dtype=np.float32)
         self.w1, self.w2, self.w3, self.b1, self.b2, self.b3 = (
             nn.Parameter(torch.zeros(agents, *shape))
-            for shape in [(32, 30), (32, 32), (51 * 3, 32), (32, 1), (32, 1), (51 * 3, 1)]
+            for shape in [(32, 30), (32, 32), (n * 3, 32), (32, 1), (32, 1), (n * 3, 1)]
         )
-        self.register_buffer("support", torch.linspace(-10, 10, 51), persistent=False)
 
     @torch.no_grad()
     def initialise(self, rngs: Sequence[np.random.Generator]) -> Self:
@@ -244,7 +169,7 @@ class StackedC51(nn.Module):
 
     def logits(self, features: Tensor) -> Tensor:
         """[P, 32, B] -> [P, atoms, actions, B]."""
-        return torch.baddbmm(self.b3, self.w3, features).view(len(features), 51, 3, -1)
+        return torch.baddbmm(self.b3, self.w3, features).view(len(features), self.n_atoms, 3, -1)
 
     def forward(self, observations: Tensor) -> Tensor:
         """Action values. [P, B, 30] -> [P, B, actions]."""
@@ -256,100 +181,34 @@ class StackedC51(nn.Module):
         logits = self.logits(features)
         return logits.sub_(logits.amax(1, keepdim=True)).mul_(math.log2(math.e)).exp2_()
 
-    def greedy_policy(self) -> _Policy:
-        """Greedy actions, [P, B, 30] -> [P, B], valid until the next update.
-
-        Acting is bound by the cost of a call, which is several times lower in NumPy.
-        """
-        w1, w2, w3, b1, b2, b3 = (
-            p.numpy(force=True) for p in (self.w1, self.w2, self.w3, self.b1, self.b2, self.b3)
-        )
+    def greedy_policy(self) -> Policy:
+        """Valid until the next update. It is in NumPy, where a call costs several times less."""
+        w1, w2, w3, b1, b2, b3 = (layer.numpy(force=True) for layer in self.parameters())
 
         def policy(observations: np.ndarray) -> np.ndarray:
             hidden = np.maximum(w1 @ observations.mT + b1, 0)
-            logits = (w3 @ np.maximum(w2 @ hidden + b2, 0) + b3).reshape(len(w1), 51, -1)
-            sums = _MASS_AND_MEAN @ np.exp(logits - logits.max(1, keepdims=True))
+            logits = (w3 @ np.maximum(w2 @ hidden + b2, 0) + b3).reshape(len(w1), self.n_atoms, -1)
+            sums = self.mass_and_mean @ np.exp(logits - logits.max(1, keepdims=True))
             return (sums[:, 1] / sums[:, 0]).reshape(len(w1), 3, -1).argmax(1)
 
         return policy
 
 
-# Replay
-
-
-class _StackedReplay:
-    """A ring of rows for each of P agents. Rows are addressed by their number since the start."""
-
-    def __init__(self, agents: int, capacity: int, width: int, copies: int = 1) -> None:
-        self.rows = _allocate_replay((capacity, agents, width), np.float32, copies)
-        self.count = 0
-
-    def add(self, rows: np.ndarray) -> None:
-        self.rows[self.count % len(self.rows)] = rows
-        self.count += 1
-
-    def draw(self, uniforms: np.ndarray) -> np.ndarray:
-        """Turn draws in [0, 1) into row numbers, uniform over the rows kept. [P, B] -> [P, B]."""
-        return self.count - 1 - (uniforms * min(self.count, len(self.rows))).astype(np.int64)
-
-    def read(self, numbers: np.ndarray) -> Tensor:
-        """[P, B] -> [P, B, width]."""
-        capacity, agents, _ = self.rows.shape
-        flat = torch.from_numpy(numbers % capacity * agents + np.arange(agents)[:, None])
-        return F.embedding(flat, torch.from_numpy(self.rows).flatten(0, 1))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"count": self.count, "rows": _to_chunks(self.rows[: self.count])}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.count = state["count"]
-        _from_chunks(self.rows, state["rows"])
-
-
-def _memory_bytes() -> int:
-    """The machine's memory, or a container's limit if that is lower."""
-    limits = [file.read_text().strip() for file in Path("/sys/fs/cgroup").glob("memory.max")]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(int(limit) for limit in limits if limit != "max")])
-
-
-def _allocate_replay(shape: tuple[int, ...], dtype: type, copies: int = 1) -> np.ndarray:
-    """Zeros that take memory only once written, if `copies` such arrays can fit when full."""
-    needed = copies * math.prod(shape) * np.dtype(dtype).itemsize / 2**30
-    if needed > (present := _memory_bytes() / 2**30):
-        _stop(f"the replay needs {needed:.1f} GiB of memory, of {present:.1f}: lower --buffer-size")
-    return np.zeros(shape, dtype)
-
-
-def _to_chunks(array: np.ndarray) -> list[Tensor]:
-    """Views of about 64 MiB, so that neither saving nor loading holds the array twice."""
-    return [torch.from_numpy(part) for part in np.array_split(array, 1 + array.nbytes // 2**26)]
-
-
-def _from_chunks(array: np.ndarray, chunks: list[Tensor]) -> None:
-    """Fill the start of `array`, freeing each chunk once it is copied."""
-    start = 0
-    while chunks:
-        chunk = chunks.pop(0).numpy()
-        array[start : start + len(chunk)] = chunk
-        start += len(chunk)
-
-
-# A row of the replay is: observation, next observation, action, clipped reward, discount.
-_ACTION, _REWARD, _DISCOUNT = 60, 61, 62
-
-
-def _stacked_behaviours(replay: _StackedReplay, numbers: np.ndarray, n: int) -> np.ndarray:
-    """Code the n actions from each row on, within its episode and what is written. [P, B]."""
-    capacity, agents, _ = replay.rows.shape
-    ahead = (numbers[..., None] + np.arange(n)) % capacity
-    actions = replay.rows[ahead, np.arange(agents)[:, None, None], _ACTION]
-    return _ngram_codes(
-        actions, (numbers % _EPISODE + n <= _EPISODE) & (numbers + n <= replay.count)
-    )
-
-
 # Losses
+
+
+class StackedBatch(NamedTuple):
+    observations: Tensor  # [P, B, 30].
+    next_observations: Tensor
+    actions: Tensor  # [P, B], as are the next three.
+    rewards: Tensor
+    discounts: Tensor  # γ, or 0 after a terminal state.
+    triplets: tuple[Tensor, Tensor, Tensor] | None  # From `sample_triplets`, if CSSC is on.
+
+
+class C51Losses(NamedTuple):
+    loss: Tensor  # For each agent.
+    log_probs: Tensor  # Of the played actions' atoms, [P, atoms, B].
 
 
 def project_distribution(
@@ -358,7 +217,6 @@ def project_distribution(
     """C51's projection of reward + discount × Z onto an evenly spaced support.
 
     [..., B, atoms], [..., B], [..., B], [atoms] -> [..., B, atoms].
-    A discount is γⁿ, or 0 after a terminal state.
     """
     last = len(support) - 1
     gap = (support[-1] - support[0]) / last
@@ -371,42 +229,6 @@ def project_distribution(
     moved = torch.zeros_like(position).scatter_add_(-1, below, share_above)
     projected.sub_(moved)[..., 1:].add_(moved[..., :-1])
     return projected
-
-
-def _one_hot_columns(actions: Tensor) -> Tensor:
-    """[P, B] -> [P, actions, B]."""
-    return (actions[:, None] == torch.arange(3, device=actions.device)[:, None]).float()
-
-
-def _c51_loss(network: StackedC51, target: StackedC51, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """[P, B, 63] -> each agent's mean cross-entropy [P], and the features [P, 32, B]."""
-    with torch.no_grad():
-        odds = target.odds(target.features(rows[..., 30:60]))
-        sums = odds.sum(1)
-        values = (network.support.expand(len(odds), 1, 51) @ odds.flatten(2)).view_as(sums) / sums
-        # Masks pick the greedy action's atoms several times faster than `gather` does.
-        mask = (_one_hot_columns(values.max(1).indices) / sums)[:, None]
-        best = odds[:, :, 0] * mask[:, :, 0]
-        best.addcmul_(odds[:, :, 1], mask[:, :, 1]).addcmul_(odds[:, :, 2], mask[:, :, 2])
-        wanted = project_distribution(
-            best.mT.contiguous(), rows[..., _REWARD], rows[..., _DISCOUNT], network.support
-        ).mT.contiguous()
-    features = network.features(rows[..., :30])
-    # With the features placed in the played action's block, the head yields only its logits.
-    played = _one_hot_columns(rows[..., _ACTION].contiguous())
-    placed = (played[:, :, None] * features[:, None]).flatten(1, 2)
-    biases = torch.bmm(network.b3.view(-1, 51, 3), played)
-    logits = biases.baddbmm_(network.w3.view(-1, 51, 3 * 32), placed)
-    return (wanted * logits.log_softmax(1)).sum((1, 2)) / -rows.shape[1], features
-
-
-def _ngram_codes(actions: np.ndarray, complete: np.ndarray) -> np.ndarray:
-    """One code per distinct run of actions, -1 where it is incomplete. [..., n], [...] -> [...]."""
-    codes = np.zeros(complete.size, np.int64)
-    for column in actions.reshape(complete.size, -1).T.astype(np.int64):
-        # Renumbering after each action keeps the codes from overflowing, whatever n is.
-        codes = np.unique(codes * (column.max() + 1) + column, return_inverse=True)[1]
-    return np.where(complete, codes.reshape(complete.shape), -1)
 
 
 def sample_triplets(
@@ -427,222 +249,480 @@ def sample_triplets(
     incomplete = (behaviours < 0).sum(-1, keepdim=True)
     same, different = end - start - 1, size - incomplete - (end - start)
     positive = start + (uniforms[..., 0] * same).long()
-    positive += positive >= order.argsort()
+    positive += positive >= order.argsort()  # Skip the row itself.
     negative = incomplete + (uniforms[..., 1] * different).long()
-    negative += (negative >= start) * (end - start)
+    negative += (negative >= start) * (end - start)  # Skip its behaviour.
     valid = (behaviours >= 0) & (same > 0) & (different > 0)
     return order.gather(-1, positive * valid), order.gather(-1, negative * valid), valid
 
 
-def _triplet_margins(features: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
-    """Equation 3 of the CSSC paper, eₚ·e_q − eₚ·eᵣ. [..., B, D], [..., B], [..., B] -> [..., B]."""
+def cssc_loss(features: Tensor, positives: Tensor, negatives: Tensor, valid: Tensor) -> Tensor:
+    """CSSC's equations 3 and 4: −ln σ(eₚ·e_q − eₚ·eᵣ), or 0 if invalid. [..., B, D] -> [..., B]."""
     features = features.float()
     same = features.gather(-2, positives[..., None].expand_as(features))
     different = features.gather(-2, negatives[..., None].expand_as(features))
-    return (features * (same - different)).sum(-1)
+    return torch.where(valid, -F.logsigmoid((features * (same - different)).sum(-1)), 0)
 
 
-def cssc_loss(features: Tensor, positives: Tensor, negatives: Tensor, valid: Tensor) -> Tensor:
-    """Equation 4 before its mean: −ln σ(margin), 0 where not valid. [..., B, D] -> [..., B]."""
-    return torch.where(valid, -F.logsigmoid(_triplet_margins(features, positives, negatives)), 0)
+def one_hot_columns(actions: Tensor) -> Tensor:
+    """[P, B] -> [P, actions, B]."""
+    return (actions[:, None] == torch.arange(3, device=actions.device)[:, None]).float()
 
 
-# Speed
+@torch.no_grad()
+def c51_target(target: StackedC51, batch: StackedBatch) -> Tensor:
+    """The projected return of the target network's greedy action. [P, atoms, B]."""
+    odds = target.odds(target.features(batch.next_observations))
+    sums = odds.sum(1)
+    values = (target.support.expand(len(odds), 1, -1) @ odds.flatten(2)).view_as(sums) / sums
+    # Masks pick the greedy action's atoms several times faster than `gather` does.
+    mask = (one_hot_columns(values.max(1).indices) / sums)[:, None]
+    best = odds[:, :, 0] * mask[:, :, 0]
+    best.addcmul_(odds[:, :, 1], mask[:, :, 1]).addcmul_(odds[:, :, 2], mask[:, :, 2])
+    wanted = project_distribution(
+        best.mT.contiguous(), batch.rewards, batch.discounts, target.support
+    )
+    return wanted.mT.contiguous()
 
 
-def _tune_cpu(scope: ExitStack) -> None:
-    """Two settings of the process. The first lasts for `scope`, the second for good."""
+def c51_losses(
+    network: StackedC51, target: StackedC51, batch: StackedBatch, cssc_coef: float
+) -> C51Losses:
+    """Each agent's mean cross-entropy to its target, plus the CSSC loss if that is on."""
+    wanted = c51_target(target, batch)
+    features = network.features(batch.observations)
+    # With the features placed in the played action's block, the head yields only its logits.
+    played = one_hot_columns(batch.actions)
+    placed = (played[:, :, None] * features[:, None]).flatten(1, 2)
+    biases = torch.bmm(network.b3.view(len(played), -1, 3), played)
+    log_probs = biases.baddbmm_(network.w3.view(len(played), -1, 3 * 32), placed).log_softmax(1)
+    loss = (wanted * log_probs).sum((1, 2)) / -log_probs.shape[2]
+    if batch.triplets:
+        loss = loss + cssc_coef * cssc_loss(features.mT, *batch.triplets).mean(1)
+    return C51Losses(loss, log_probs.detach())
+
+
+# Training
+
+
+class Agent(NamedTuple):
+    seed: int
+    levels: tuple[int, ...]  # It plays an episode of each in turn.
+
+
+def train(args: Args) -> Path:
+    """Train, or resume, the population. Returns its run folder."""
+    tasks = [tuple(args.levels)] if args.joint else [(level,) for level in args.levels]
+    seeds = range(args.seed, args.seed + args.repetitions)
+    population = [Agent(seed, levels) for seed in seeds for levels in tasks]
+    with Run(args, args.total_timesteps * len(args.levels) * args.repetitions) as run:
+        if run.begin():
+            train_in_stacks(run, population, atom_layout(args), train_experts)
+    return run.dir
+
+
+def train_experts(run: "Run", agents: Sequence[Agent], step: int) -> StackedC51:
+    """Train one stack, whose agents have each taken `step` steps."""
+    args, turns = run.args, len(agents[0].levels)
+    steps, matrices = args.total_timesteps * turns, matrices_by_turn(agents)
+    rngs = [np.random.default_rng([3, agent.seed, turns, *agent.levels]) for agent in agents]
+    network = StackedC51(len(agents), **atom_layout(args)).initialise(rngs).to(run.device)
+    target = copy.deepcopy(network)
+    optimizer = torch.optim.Adam(network.parameters(), args.learning_rate, eps=3.125e-4, fused=True)
+    (replay,) = stacked_replays(1, min(args.buffer_size, steps), len(agents), width=63)
+    generators = {f"rng{i}": rng for i, rng in enumerate(rngs)}
+    run.attach(network=network, target=target, optimizer=optimizer, replay=replay, **generators)
+
+    def update(batch: StackedBatch) -> C51Losses:
+        losses = c51_losses(network, target, batch, args.cssc_coef)
+        optimizer.zero_grad()
+        losses.loss.sum().backward()  # A sum, so that each agent gets exactly its own gradient.
+        optimizer.step()
+        return losses
+
+    while step < steps:
+        run.tick()  # Saves a checkpoint when one is due.
+        if step and args.eval_frequency and step % (args.eval_frequency * turns) == 0:
+            evaluate_stack(run, step, agents, network)
+        turn, batches = step // EPISODE % turns, draw_batches(run, replay, agents, rngs, step)
+        epsilon = np.interp(
+            step, [0, args.exploration_fraction * steps], [args.start_e, args.end_e]
+        )
+        episode = Episode(matrices[turn], rngs, float(epsilon))
+        policy, losses = network.greedy_policy(), None
+        for _ in range(EPISODE):
+            seen, actions, rewards, following = episode.step(policy)
+            step += 1
+            terminal = step % EPISODE == 0 and not args.bootstrap_timeouts
+            discounts = np.full_like(rewards, 0 if terminal else args.gamma)
+            replay.add(np.hstack([seen, following, actions, rewards.clip(-1, 1), discounts]))
+            if step > args.learning_starts and step % args.train_frequency == 0:
+                losses = update(next(batches))
+                policy = network.greedy_policy()
+            if step % args.target_network_frequency == 0:
+                target.load_state_dict(network.state_dict())
+
+        run.step += EPISODE * len(agents)
+        log_returns(run, step, agents, turn, "train", episode.returns)
+        run.log("charts", episodic_return=episode.returns, episodic_length=EPISODE)
+        if losses:
+            require_finite(losses.loss.sum().item())
+            run.log("losses", loss=losses.loss, q_values=network.support @ losses.log_probs.exp())
+    return network
+
+
+# Replay
+
+
+class StackedReplay:
+    """A ring of rows for each of P agents. Rows are addressed by their number since the start."""
+
+    def __init__(self, agents: int, capacity: int, width: int) -> None:
+        self.rows = np.zeros((capacity, agents, width), np.float32)
+        self.count = 0
+
+    def add(self, rows: np.ndarray) -> None:
+        self.rows[self.count % len(self.rows)] = rows
+        self.count += 1
+
+    def draw(self, uniforms: np.ndarray) -> np.ndarray:
+        """Turn draws in [0, 1) into row numbers, uniform over the rows kept. [P, B] -> [P, B]."""
+        return self.count - 1 - (uniforms * min(self.count, len(self.rows))).astype(np.int64)
+
+    def read(self, numbers: np.ndarray) -> Tensor:
+        """[P, B] -> [P, B, width]."""
+        capacity, agents, _ = self.rows.shape
+        flat = torch.from_numpy(numbers % capacity * agents + np.arange(agents)[:, None])
+        return F.embedding(flat, torch.from_numpy(self.rows).flatten(0, 1))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"count": self.count, "rows": to_chunks(self.rows[: self.count])}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.count = state["count"]
+        from_chunks(self.rows, state["rows"])
+
+
+def ngram_codes(actions: np.ndarray, complete: np.ndarray) -> np.ndarray:
+    """One code per distinct run of actions, -1 where it is incomplete. [..., n], [...] -> [...]."""
+    codes = np.zeros(complete.size, np.int64)
+    for column in actions.reshape(complete.size, -1).T.astype(np.int64):
+        # Renumbering after each action keeps the codes from overflowing, whatever n is.
+        codes = np.unique(codes * (column.max() + 1) + column, return_inverse=True)[1]
+    return np.where(complete, codes.reshape(complete.shape), -1)
+
+
+def stacked_behaviours(replay: StackedReplay, numbers: np.ndarray, n: int) -> np.ndarray:
+    """Code the n actions from each row on, within its episode and what is written. [P, B]."""
+    capacity, agents, _ = replay.rows.shape
+    ahead = (numbers[..., None] + np.arange(n)) % capacity
+    actions = replay.rows[ahead, np.arange(agents)[:, None, None], 60]
+    return ngram_codes(actions, (numbers % EPISODE + n <= EPISODE) & (numbers + n <= replay.count))
+
+
+def draw_batches(
+    run: "Run", replay: StackedReplay, agents: Sequence[Agent], rngs: Sequence[Any], step: int
+) -> Iterator[StackedBatch]:
+    """One episode's batches. Their random numbers are drawn now, and the replay is read later."""
+    args, shape = run.args, (EPISODE // run.args.train_frequency + 1, run.args.batch_size)
+    row_draws = np.stack([rng.random(shape) for rng in rngs], 1)
+    if args.cssc_coef:  # A stream apart, so that the baseline's other draws are the same.
+        apart = [np.random.default_rng([4, step, agent.seed, *agent.levels]) for agent in agents]
+        triplet_draws = torch.from_numpy(np.stack([rng.random((*shape, 2)) for rng in apart], 1))
+
+    def batch(index: int) -> StackedBatch:
+        numbers, triplets = replay.draw(row_draws[index]), None
+        if args.cssc_coef:
+            behaviours = torch.from_numpy(stacked_behaviours(replay, numbers, args.cssc_ngram))
+            triplets = sample_triplets(
+                behaviours.to(run.device), triplet_draws[index].to(run.device)
+            )
+        rows = replay.read(numbers).to(run.device)
+        return StackedBatch(
+            observations=rows[..., :30],
+            next_observations=rows[..., 30:60],
+            actions=rows[..., 60].contiguous(),
+            rewards=rows[..., 61],
+            discounts=rows[..., 62],
+            triplets=triplets,
+        )
+
+    return map(batch, range(len(row_draws)))
+
+
+# Environment: Pendulum-v1 seen through 30 variables, for P agents at once
+
+
+def level_matrix(level: int) -> np.ndarray:
+    """Maps cos θ, sin θ, θ̇/8 and 14 standard normal draws to a level's 30 variables. [17, 30]."""
+    own, shared = np.random.default_rng([1, level]), np.random.default_rng([0])
+    matrix = np.zeros((17, 30), np.float32)
+    matrix[:3, :3] = np.eye(3)  # The original variables.
+    matrix[:3, 3:13] = own.uniform(-1, 1, (3, 10))  # Mixtures that differ between levels.
+    matrix[:3, 13:23] = shared.uniform(-1, 1, (3, 10))  # Mixtures that all levels share,
+    matrix[3:13, 13:23] = 0.05 * np.eye(10)  # with some noise.
+    matrix[:, 23:26] = matrix[:, own.choice(23, 3, replace=False)]  # Copies.
+    matrix[13:, 26:] = np.eye(4)  # Pure noise.
+    return matrix
+
+
+def observe(
+    angle: np.ndarray, speed: np.ndarray, noise: np.ndarray, matrices: np.ndarray
+) -> np.ndarray:
+    """[P, B], [P, B], [P or 1, B, 14], [P, 17, 30] -> [P, B, 30]."""
+    sources = np.empty((*angle.shape, 17), np.float32)
+    sources[..., 0], sources[..., 1], sources[..., 2] = np.cos(angle), np.sin(angle), speed / 8
+    sources[..., 3:] = noise
+    return np.asarray(sources @ matrices)
+
+
+def swing(angle: np.ndarray, speed: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, ...]:
+    """One step, with a torque of −2, 0 or 2: the next angle, the next speed and the raw reward."""
+    torque = 2.0 * actions - 2
+    cost = ((angle + np.pi) % (2 * np.pi) - np.pi) ** 2 + 0.1 * speed**2 + 0.001 * torque**2
+    speed = (speed + 0.05 * (15 * np.sin(angle) + 3 * torque)).clip(-8, 8)
+    return angle + 0.05 * speed, speed, -cost
+
+
+class Episode:
+    """One ε-greedy episode for each of P agents, with each agent's randomness drawn up front."""
+
+    def __init__(self, matrices: np.ndarray, rngs: Sequence[Any], epsilon: float) -> None:
+        start = np.stack([rng.uniform([-np.pi, -1], [np.pi, 1]) for rng in rngs])
+        self.noise = np.stack([rng.standard_normal((EPISODE + 1, 1, 14)) for rng in rngs], 1)
+        self.explores = np.stack([rng.random((EPISODE, 1)) < epsilon for rng in rngs], 1)
+        self.random_actions = np.stack([rng.integers(3, size=(EPISODE, 1)) for rng in rngs], 1)
+        self.matrices, self.t, self.returns = matrices, 0, np.zeros((len(rngs), 1))
+        self.angle, self.speed = start[:, :1], start[:, 1:]
+        self.seen = observe(self.angle, self.speed, self.noise[0], matrices)
+
+    def step(self, policy: Policy) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Observations [P, 30], actions [P, 1], raw rewards [P, 1], next observations [P, 30]."""
+        before = self.seen
+        actions = np.where(self.explores[self.t], self.random_actions[self.t], policy(before))
+        self.angle, self.speed, rewards = swing(self.angle, self.speed, actions)
+        self.t += 1
+        self.returns += rewards
+        self.seen = observe(self.angle, self.speed, self.noise[self.t], self.matrices)
+        return before[:, 0], actions, rewards, self.seen[:, 0]
+
+
+def evaluate_pendulum(policy: Policy, matrices: np.ndarray) -> np.ndarray:
+    """Raw returns from 10 angles × 5 speeds. [P, 50]."""
+    grid = np.meshgrid(np.linspace(-np.pi, np.pi, 10), np.linspace(-8, 8, 5))
+    angle, speed = (np.tile(axis.ravel(), (len(matrices), 1)) for axis in grid)
+    returns = np.zeros_like(angle)
+    # Every evaluation meets the same noise, and none draws on an agent's own randomness.
+    for noise in np.random.default_rng([2]).standard_normal((EPISODE, 1, 50, 14), np.float32):
+        angle, speed, rewards = swing(angle, speed, policy(observe(angle, speed, noise, matrices)))
+        returns += rewards
+    return returns
+
+
+def matrices_by_turn(agents: Sequence[Agent]) -> np.ndarray:
+    """[turns, P, 17, 30]."""
+    return np.stack([[level_matrix(level) for level in agent.levels] for agent in agents], 1)
+
+
+# ==================================================================================================
+# Plumbing: checks, speed and the run folder. The algorithm ends here.
+# ==================================================================================================
+
+
+def stop(message: str) -> NoReturn:
+    raise SystemExit(f"error: {message}")
+
+
+@contextmanager
+def stop_on(errors: Any, message: str) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        stop(f"{message} ({str(error).partition(chr(10))[0]})")
+
+
+def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *names: str) -> None:
+    for name in names:
+        if (value := getattr(args, name)) is not None:
+            holds, wording = {
+                "positive": (0 < value < 2**31, "above 0 and below 2³¹"),
+                "0 or more": (0 <= value < 2**31, "from 0 to 2³¹"),
+                "share": (0 <= value <= 1, "between 0 and 1"),
+            }[kind]
+            if not holds:
+                stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
+
+
+def require_finite(loss: float) -> None:
+    if not math.isfinite(loss):
+        stop(f"the loss is {loss}: try a lower --learning-rate")
+
+
+def atom_layout(args: Args) -> dict[str, Any]:
+    """A network's `atoms` argument, which is saved with its weights unless it is the default."""
+    if not (2 <= args.n_atoms <= 10_000 and -(2**31) < args.v_min < args.v_max < 2**31):
+        stop("--n-atoms must be from 2 to 10,000, and --v-min below --v-max, both within ±2³¹")
+    atoms = (args.v_min, args.v_max, args.n_atoms)
+    return {} if atoms == (-10, 10, 51) else {"atoms": atoms}
+
+
+def require_memory(needed: int) -> None:
+    """Against the machine's memory, or a container's limit if that is lower."""
+    limits = [file.read_text().strip() for file in Path("/sys/fs/cgroup").glob("memory.max")]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    present = min([physical, *(int(limit) for limit in limits if limit != "max")])
+    if needed > present:
+        stop(f"the replay needs {needed / 1e9:.1f} GB, of {present / 1e9:.1f}: lower --buffer-size")
+
+
+def to_chunks(array: np.ndarray) -> list[Tensor]:
+    """Views of about 64 MiB, so that neither saving nor loading holds the array twice."""
+    return [torch.from_numpy(part) for part in np.array_split(array, 1 + array.nbytes // 2**26)]
+
+
+def from_chunks(array: np.ndarray, chunks: list[Tensor]) -> None:
+    """Fill the start of `array`, freeing each chunk once it is copied."""
+    while chunks:
+        chunk = chunks.pop(0).numpy()
+        array[: len(chunk)] = chunk
+        array = array[len(chunk) :]
+
+
+def stacked_replays(count: int, capacity: int, agents: int, width: int) -> list[StackedReplay]:
+    require_memory(4 * count * capacity * agents * width)
+    return [StackedReplay(agents, capacity, width) for _ in range(count)]
+
+
+def tune_cpu(run: "Run") -> None:
     # Tiny probabilities and Adam moments otherwise slow a CPU down severalfold.
-    scope.callback(torch.set_flush_denormal, False)
+    run.callback(torch.set_flush_denormal, False)
     torch.set_flush_denormal(True)
     # glibc otherwise hands freed activations back, and every update faults them in again.
-    trim_threshold, mmap_threshold = -1, -3
-    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-    ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+    ctypes.CDLL(None).mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
+    ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
 
 
-# Run folder: settings, logs, checkpoints. Nothing from here to `train` affects what is learnt.
-
-_FORMAT_VERSION = 1
-_NOT_SETTINGS = """run_dir checkpoint_seconds allow_edited_script cuda compile cuda_graphs track
-    wandb_project_name"""
+FORMAT_VERSION = 1
+LOGGING_FLAGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity"}
+MACHINE_FLAGS = {"cuda", "compile", "cuda_graphs", "checkpoint_seconds", "allow_edited_script"}
 
 
-def _settings(args: Args) -> dict[str, Any]:
-    """What affects the result. None and False are left out, so a new flag changes no old run."""
-    settings = {
-        name: value
-        for name, value in asdict(args).items()
-        if name not in _NOT_SETTINGS.split() and value is not None and value is not False
-    }
-    if "experts" in settings:
-        weights = [Path(folder, "model.safetensors") for folder in settings["experts"]]
-        settings["experts"] = [hashlib.sha256(file.read_bytes()).hexdigest() for file in weights]
-    return dict(json.loads(json.dumps(settings)))
+def run_settings(args: Args) -> dict[str, Any]:
+    """What affects the result, less the flags that are off and the keywords at their defaults."""
+    settings = {}
+    for field in fields(args):
+        value = getattr(args, field.name)
+        idle = value == field.default if field.kw_only else value is None or value is False
+        if not idle and field.name not in LOGGING_FLAGS | MACHINE_FLAGS:
+            settings[field.name] = value
+    return dict(json.loads(json.dumps(settings, default=str)))
 
 
-def _provenance(device: torch.device) -> dict[str, Any]:
+def provenance(device: torch.device) -> dict[str, Any]:
     git = ["git", "-C", str(Path(__file__).parent), "rev-parse", "HEAD"]
     commit = shutil.which("git") and subprocess.run(git, capture_output=True, text=True).stdout
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     packages = [name for name in ("torch", "numpy", "envpool") if name in sys.modules]
+    versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in packages}
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    hardware = {"cpu": cpu[1] if cpu else platform.machine(), "threads": torch.get_num_threads()}
+    hardware["gpu"] = torch.cuda.get_device_name(device) if device.type == "cuda" else None
     return {
-        "git_commit": commit.strip() if commit else None,
-        "versions": {"python": platform.python_version()}
-        | {name: metadata.version(name) for name in packages},
-        "hardware": {
-            "cpu": cpu[1] if cpu else platform.machine(),
-            "threads": torch.get_num_threads(),
-            "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
-        },
+        "git_commit": (commit or "").strip() or None,
+        "versions": versions,
+        "hardware": hardware,
     }
 
 
-def _write_atomically(path: Path, write: Callable[[Path], object]) -> None:
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """A temporary file, which takes the place of `path` once it is whole and on the disk."""
     unfinished = path.with_name(f".{path.name}.tmp")
-    try:
-        write(unfinished)
-        with unfinished.open("rb") as file:
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
-        unfinished.unlink(missing_ok=True)
-        _stop(f"cannot write {path} (is the disk full?); any earlier one is kept: {error}")
+    with stop_on(Exception, f"cannot write {path} (is the disk full?); any earlier one is kept"):
+        try:
+            yield unfinished
+            with unfinished.open("rb") as file:
+                os.fsync(file.fileno())
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
 
 
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    text = json.dumps(content, indent=1, default=str)
-    _write_atomically(path, lambda file: file.write_text(text))
-
-
-def _read(path: Path, reader: Callable[[Path], Any]) -> Any:
-    try:
+def read(path: Path, reader: Callable[[Path], Any]) -> Any:
+    with stop_on(Exception, f"cannot read {path}, which is left as it is"):
         return reader(path)
-    except Exception as error:  # Each reader has its own errors for a damaged file.
-        _stop(f"cannot read {path}, which is left as it is: {str(error).partition(chr(10))[0]}")
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
-    config = dict(_read(folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))))
-    if (found := config.get("format_version")) != _FORMAT_VERSION:
-        _stop(f"{folder} has format version {found}; this script reads version {_FORMAT_VERSION}")
+def read_config(folder: Path) -> dict[str, Any]:
+    config = dict(read(folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))))
+    if (found := config.get("format_version")) != FORMAT_VERSION:
+        stop(f"{folder} has format version {found}; this script reads version {FORMAT_VERSION}")
     return config
 
 
-class _Run(ExitStack):
+class Run(ExitStack):
     """A locked run folder. `step`, `notes` and whatever is attached survive an interruption."""
 
-    def __init__(self, args: Args, total_steps: int) -> None:
+    def __init__(self, args: Args, total_steps: int, **more_settings: Any) -> None:
         super().__init__()
-        self.args, self.total_steps, self.settings = args, total_steps, _settings(args)
+        self.args, self.total_steps = args, total_steps
+        self.settings = run_settings(args) | more_settings
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         self.sha256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
         digest = hashlib.sha256(f"{self.settings}{self.sha256}".encode()).hexdigest()[:10]
-        name = f"{self.settings.get('env_id', '')}__{Args._algorithm}__{args.seed}__{digest}"
-        self.dir = Path(args.run_dir or Path("runs", name.lstrip("_"))).expanduser()
+        name = f"{self.settings.get('env_id', '')}__{args.exp_name}__{args.seed}__{digest}"
+        self.dir = Path(
+            args.run_dir or Path("runs", name.lstrip("_").replace("/", "-"))
+        ).expanduser()
+        self.checkpoint, self.signal, self.parts = self.dir / "checkpoint.pt", 0, dict[str, Any]()
 
     def begin(self) -> bool:
-        """Lock the folder and take up its checkpoint. False if the run is already finished."""
-        try:
-            self.dir.mkdir(parents=True, exist_ok=True)
+        """Lock the folder and read its checkpoint. False if the run is already finished."""
+        self.enter_context(stop_on(OSError, f"cannot use {self.dir}; any checkpoint is kept"))
+        self.dir.mkdir(parents=True, exist_ok=True)
+        with stop_on(BlockingIOError, f"another process is training in {self.dir}"):
             lock = self.enter_context((self.dir / ".lock").open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            _stop(f"another process is training in {self.dir}")
-        except OSError as error:
-            _stop(f"cannot use {self.dir} as a run folder: {error.strerror}")
-        self._refuse_other_runs()
-        self._remove(".*.tmp")
+        if (self.dir / "config.json").exists():
+            config = read_config(self.dir)
+            old = config["settings"] | {"algorithm": config["algorithm"]}
+            new = self.settings | {"algorithm": Args.algorithm}
+            if names := [name for name in old | new if old.get(name) != new.get(name)]:
+                changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
+                stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
+        elif any(self.dir.glob("[!.]*")):
+            stop(f"{self.dir} is neither empty nor a run folder")
+        for unfinished in self.dir.glob(".*.tmp"):
+            unfinished.unlink()
         if (self.dir / "result.json").exists():
             for weights in self.dir.glob("model.safetensors"):
-                _read(weights, partial(safetensors.safe_open, framework="pt"))
-            self._remove("checkpoint.pt")
+                read(weights, safetensors.torch.load_file)
+            self.checkpoint.unlink(missing_ok=True)
             print(f"{self.dir} is finished")
             return False
-        self.saved = self._starting_point()
-        self.step: int = self.saved["step"]
-        self.notes: dict[str, Any] = self.saved["notes"]
-        self.callback(self._clear_false_start)
-        self._open_logs()
+        self.saved: dict[str, Any] = {"step": 0, "notes": {}, "resumes": [], "seconds": 0}
+        if self.checkpoint.exists():
+            load = partial(torch.load, map_location="cpu", weights_only=True)
+            self.saved = read(self.checkpoint, load)
+            if self.saved["script_sha256"] != self.sha256 and not self.args.allow_edited_script:
+                stop(f"this script changed since {self.checkpoint}: pass --allow-edited-script")
+            resume = {"step": self.saved["step"], "script_sha256": self.sha256}
+            self.saved["resumes"].append(resume | provenance(self.device))
+        self.step, self.notes = self.saved["step"], self.saved["notes"]
         self.last_saved = time.monotonic()
         self.zero = np.array([self.last_saved, time.process_time()]) - self.saved["seconds"]
-        self.signal: int = 0
         for number in (signal.SIGINT, signal.SIGTERM):
-            self.callback(signal.signal, number, signal.signal(number, self._note_signal))
-        if getattr(self.args, "learning_starts", 0) >= self.args.total_timesteps:
-            self.bar.write("warning: --learning-starts is not below --total-timesteps", sys.stderr)
+            self.callback(signal.signal, number, signal.signal(number, self.note_signal))
         return True
 
-    def __exit__(self, *failure: Any) -> None:
-        try:
-            super().__exit__(*failure)
-            error = failure[1]
-        except OSError as closing:
-            error = closing
-        if isinstance(error, OSError):
-            _stop(f"{error}; any checkpoint in {self.dir} is kept, and the same command resumes")
-
-    def _note_signal(self, number: int, _frame: object) -> None:
+    def note_signal(self, number: int, _frame: object) -> None:
         self.signal = number
         if number == signal.SIGINT:  # A second Ctrl-C does not wait for the checkpoint.
             signal.signal(number, signal.SIG_DFL)
 
-    def _remove(self, *patterns: str) -> None:
-        for file in [file for pattern in patterns for file in self.dir.glob(pattern)]:
-            file.unlink()
-
-    def _clear_false_start(self) -> None:
-        """A run refused before its first step leaves the folder free for corrected settings."""
-        if not self.step and not (self.dir / "checkpoint.pt").exists():
-            self._remove("events.out.tfevents.*", "episodes.csv", "config.json")
-
-    def _refuse_other_runs(self) -> None:
-        if (self.dir / "config.json").exists():
-            config = _read_config(self.dir)
-            old = config["settings"] | {"algorithm": config["algorithm"]}
-            new = self.settings | {"algorithm": Args._algorithm}
-            if names := [name for name in old | new if old.get(name) != new.get(name)]:
-                changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
-                _stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
-        elif any(not file.name.startswith(".") for file in self.dir.iterdir()):
-            _stop(f"{self.dir} is neither empty nor a run folder")
-
-    def _starting_point(self) -> dict[str, Any]:
-        load = partial(torch.load, map_location="cpu", weights_only=True)
-        if (checkpoint := self.dir / "checkpoint.pt").exists():
-            saved: dict[str, Any] = _read(checkpoint, load)
-            if saved["script_sha256"] != self.sha256 and not self.args.allow_edited_script:
-                _stop(f"this script changed since {checkpoint}: pass --allow-edited-script")
-            resume = {"step": saved["step"], "script_sha256": self.sha256}
-            saved["resumes"].append(resume | _provenance(self.device))
-            return saved
-        config = {"format_version": _FORMAT_VERSION, "algorithm": Args._algorithm}
-        config |= {"args": asdict(self.args), "settings": self.settings}
-        config |= {"script_sha256": self.sha256} | _provenance(self.device)
-        _write_json(self.dir / "config.json", config)
-        return {"step": 0, "notes": {}, "parts": {}, "resumes": [], "seconds": 0, "csv_bytes": 0}
-
-    def _open_logs(self) -> None:
-        self.csv = self.enter_context((self.dir / "episodes.csv").open("a", newline=""))
-        if self.csv.tell() < self.saved["csv_bytes"]:
-            _stop(f"{self.csv.name} is shorter than when the checkpoint was saved")
-        self.csv.truncate(self.saved["csv_bytes"])  # Rows after the checkpoint are played again.
-        self.episodes = csv.writer(self.csv, lineterminator="\n")
-        if not self.saved["csv_bytes"]:
-            self.episodes.writerow(["step", "agent", "task", "split", "return", "length"])
-        if self.args.track:
-            try:
-                import wandb
-            except ImportError:
-                _stop("--track needs Weights & Biases: pip install wandb")
-            start = partial(wandb.init, project=self.args.wandb_project_name, sync_tensorboard=True)
-            self.callback(start(name=self.dir.name, config=self.settings).finish)
-        self.board = self.enter_context(SummaryWriter(str(self.dir), purge_step=self.step + 1))
-        print(f"{'resuming' if self.step else 'training'} in {self.dir}", flush=True)
-        self.bar = self.enter_context(tqdm(total=self.total_steps, initial=self.step, unit="step"))
-
     def attach(self, **parts: Any) -> None:
         """Name the modules, optimisers, replays and generators to save, and restore them."""
+        if not self.parts:  # Only now, so that a refused run leaves its folder free.
+            self.open_logs()
         self.parts = parts
         for name, state in self.saved.pop("parts", {}).items():
             if isinstance(parts[name], np.random.Generator):
@@ -650,17 +730,47 @@ class _Run(ExitStack):
             else:
                 parts[name].load_state_dict(state)
 
+    def open_logs(self) -> None:
+        args, logged = self.args, self.saved.get("csv_bytes", 0)
+        if args.track:
+            with stop_on(ImportError, "--track needs Weights & Biases: pip install wandb"):
+                import wandb
+            where = {"project": args.wandb_project_name, "entity": args.wandb_entity}
+            about = {"name": self.dir.name, "config": self.settings, "sync_tensorboard": True}
+            self.callback(wandb.init(**where, **about).finish)
+        if not logged:
+            config = {"format_version": FORMAT_VERSION, "algorithm": Args.algorithm}
+            config |= {
+                "args": asdict(args),
+                "settings": self.settings,
+                "script_sha256": self.sha256,
+            }
+            with writing(self.dir / "config.json") as file:
+                file.write_text(json.dumps(config | provenance(self.device), indent=1, default=str))
+        self.csv = self.enter_context((self.dir / "episodes.csv").open("a", newline=""))
+        if self.csv.tell() < logged:
+            stop(f"{self.csv.name} is shorter than when the checkpoint was saved")
+        self.csv.truncate(logged)  # Rows after the checkpoint are played again.
+        self.episodes = csv.writer(self.csv, lineterminator="\n")
+        if not logged:
+            self.episodes.writerow(["step", "agent", "task", "split", "return", "length"])
+        self.board = self.enter_context(SummaryWriter(str(self.dir), purge_step=self.step + 1))
+        if getattr(args, "learning_starts", 0) >= args.total_timesteps:
+            print("warning: --learning-starts is not below --total-timesteps", file=sys.stderr)
+        print(f"{'resuming' if self.step else 'training'} in {self.dir}", flush=True)
+        self.bar = self.enter_context(tqdm(total=self.total_steps, initial=self.step, unit="step"))
+
     def seconds(self) -> list[float]:
         """Wall and CPU time spent training, over all the attempts."""
         return list((np.array([time.monotonic(), time.process_time()]) - self.zero).tolist())
 
-    def log(self, scalars: dict[str, Any]) -> None:
-        for tag, value in (scalars | {"charts/SPS": self.step / self.seconds()[0]}).items():
-            self.board.add_scalar(tag, float(value), self.step)
-
-    def require_finite(self, loss: float) -> None:
-        if not math.isfinite(loss):
-            _stop(f"the loss is {loss} at step {self.step}: try a lower --learning-rate")
+    def log(self, group: str, **values: Any) -> None:
+        """Send each value's mean to TensorBoard, as group/name."""
+        for name, value in values.items():
+            self.board.add_scalar(
+                f"{group}/{name}", torch.as_tensor(value).double().mean(), self.step
+            )
+        self.board.add_scalar("charts/SPS", self.step / self.seconds()[0], self.step)
 
     def tick(self) -> None:
         """Call wherever the run could resume: saves when due, and before a signal ends it."""
@@ -675,7 +785,8 @@ class _Run(ExitStack):
             name: p.bit_generator.state if isinstance(p, np.random.Generator) else p.state_dict()
             for name, p in self.parts.items()
         }
-        _write_atomically(self.dir / "checkpoint.pt", partial(torch.save, state))
+        with writing(self.checkpoint) as file:
+            torch.save(state, file)
         self.last_saved = time.monotonic()
         if self.signal:
             self.bar.close()
@@ -688,143 +799,52 @@ class _Run(ExitStack):
         self.csv.flush()
         os.fsync(self.csv.fileno())
         weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
-        content = safetensors.torch.save(weights, {"about": json.dumps(about)})
-        _write_atomically(self.dir / "model.safetensors", lambda file: file.write_bytes(content))
+        with writing(self.dir / "model.safetensors") as file:
+            file.write_bytes(safetensors.torch.save(weights, {"about": json.dumps(about)}))
         wall, cpu = self.seconds()
         result = {"scores": scores, "steps": self.step, "wall_seconds": wall, "cpu_seconds": cpu}
-        _write_json(self.dir / "result.json", result | {"resumes": self.saved["resumes"]})
-        self._remove("checkpoint.pt")
+        with writing(self.dir / "result.json") as file:
+            file.write_text(json.dumps(result | {"resumes": self.saved["resumes"]}, indent=1))
+        self.checkpoint.unlink(missing_ok=True)
         self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
 
 
-class _Agent(NamedTuple):
-    seed: int
-    levels: tuple[int, ...]
-
-
-def _matrices(agents: Sequence[_Agent], turn: int) -> np.ndarray:
-    return np.stack([level_matrix(agent.levels[turn]) for agent in agents])
-
-
-def _log_returns(
-    run: _Run, step: int, agents: Sequence[_Agent], turn: int, split: str, returns: np.ndarray
+def log_returns(
+    run: Run, step: int, agents: Sequence[Agent], turn: int, split: str, returns: np.ndarray
 ) -> None:
     """One row for each of `returns` [P, episodes]. An agent is logged by its seed."""
     for agent, own in zip(agents, returns.round(3).tolist(), strict=True):
-        run.episodes.writerows(
-            [step, agent.seed, agent.levels[turn], split, r, _EPISODE] for r in own
-        )
+        level = agent.levels[turn]
+        run.episodes.writerows([step, agent.seed, level, split, each, EPISODE] for each in own)
 
 
-def _score(run: _Run, step: int, agents: Sequence[_Agent], network: StackedC51) -> list[float]:
-    """Evaluate each agent on each of its levels. Returns its mean."""
+def evaluate_stack(run: Run, step: int, agents: Sequence[Agent], network: StackedC51) -> Any:
+    """Evaluate each agent on each of its levels. Returns a list of their means."""
     means = []
-    for turn in range(len(agents[0].levels)):
-        returns = evaluate_pendulum(network.greedy_policy(), _matrices(agents, turn))
-        _log_returns(run, step, agents, turn, "eval", returns)
+    for turn, matrices in enumerate(matrices_by_turn(agents)):
+        returns = evaluate_pendulum(network.greedy_policy(), matrices)
+        log_returns(run, step, agents, turn, "eval", returns)
         means.append(returns.mean(1))
-    run.log({"charts/eval_return": np.mean(means)})
-    return list(np.mean(means, 0).tolist())
+    run.log("charts", eval_return=np.mean(means))
+    return np.mean(means, 0).tolist()
 
 
-def _train_in_stacks(
-    run: _Run, agents: Sequence[_Agent], train_stack: Callable[[Sequence[_Agent], int], StackedC51]
+def train_in_stacks(
+    run: Run, agents: Sequence[Agent], layout: dict[str, Any], train_stack: Callable[..., Any]
 ) -> None:
     """Train --stack-size agents at a time, so memory is bounded, and save them as one network."""
-    size, steps = run.args.stack_size, run.args.total_timesteps * len(agents[0].levels)
+    tune_cpu(run)
+    size, steps = run.args.stack_size, run.total_steps // len(agents)
     stacks, scores = run.notes.setdefault("stacks", []), run.notes.setdefault("scores", [])
     for first in range(len(scores), len(agents), size):
         stack = agents[first : first + size]
-        network = train_stack(stack, (run.step - first * steps) // len(stack))
-        scores += _score(run, steps, stack, network)
+        network = train_stack(run, stack, (run.step - first * steps) // len(stack))
+        scores += evaluate_stack(run, steps, stack, network)
         stacks.append(network.state_dict())
-    network = StackedC51(len(agents))
-    network.load_state_dict(
-        {name: torch.cat([s[name].cpu() for s in stacks]) for name in stacks[0]}
-    )
-    about = {"agents": [agent._asdict() for agent in agents]}
+    network = StackedC51(len(agents), **layout)
+    network.load_state_dict({key: torch.cat([s[key].cpu() for s in stacks]) for key in stacks[0]})
+    about = {"agents": [agent._asdict() for agent in agents]} | layout
     run.finish(network, about, {"eval": float(np.mean(scores))})
-
-
-def train(args: Args) -> Path:
-    """Train, or resume, the population. Returns its run folder."""
-    tasks = [tuple(args.levels)] if args.joint else [(level,) for level in args.levels]
-    seeds = range(args.seed, args.seed + args.repetitions)
-    population = [_Agent(seed, levels) for seed in seeds for levels in tasks]
-    turns = len(tasks[0])
-    steps = args.total_timesteps * turns
-    run = _Run(args, steps * len(population))
-
-    def train_stack(agents: Sequence[_Agent], step: int) -> StackedC51:
-        rngs = [np.random.default_rng([3, a.seed, turns, *a.levels]) for a in agents]
-        network = StackedC51(len(agents)).initialise(rngs).to(run.device)
-        target = copy.deepcopy(network)
-        optimizer = torch.optim.Adam(
-            network.parameters(), args.learning_rate, eps=3.125e-4, fused=True
-        )
-        replay = _StackedReplay(len(agents), min(args.buffer_size, steps), 63)
-        generators = {f"rng{i}": rng for i, rng in enumerate(rngs)}
-        run.attach(network=network, target=target, optimizer=optimizer, replay=replay, **generators)
-        matrices = [_matrices(agents, turn) for turn in range(turns)]
-        draws_shape = (_EPISODE // args.train_frequency + 1, args.batch_size)
-
-        def update(batch_draws: np.ndarray, triplet_draws: np.ndarray | None) -> Tensor:
-            numbers = replay.draw(batch_draws)
-            loss, features = _c51_loss(network, target, replay.read(numbers).to(run.device))
-            if triplet_draws is not None:
-                behaviours = torch.from_numpy(_stacked_behaviours(replay, numbers, args.cssc_ngram))
-                triplets = sample_triplets(
-                    behaviours.to(run.device), torch.from_numpy(triplet_draws).to(run.device)
-                )
-                loss = loss + args.cssc_coef * cssc_loss(features.mT, *triplets).mean(1)
-            optimizer.zero_grad()
-            loss.sum().backward()  # A sum, so that each agent gets exactly its own gradient.
-            optimizer.step()
-            return loss.detach()
-
-        while step < steps:
-            run.tick()
-            if step and args.eval_frequency and step % (args.eval_frequency * turns) == 0:
-                _score(run, step, agents, network)
-            turn = step // _EPISODE % turns
-            batch_draws = np.stack([rng.random(draws_shape) for rng in rngs], 1)
-            triplet_draws: Iterable[np.ndarray | None] = itertools.repeat(None)
-            if args.cssc_coef:  # A stream apart, so that the baseline's other draws are the same.
-                apart = [np.random.default_rng([4, step, a.seed, *a.levels]) for a in agents]
-                triplet_draws = np.stack([rng.random((*draws_shape, 2)) for rng in apart], 1)
-            draws = zip(batch_draws, triplet_draws, strict=False)
-            episode = _Episode(matrices[turn], rngs, args.end_e)
-            policy, loss = network.greedy_policy(), torch.zeros(())
-            for _ in range(_EPISODE):
-                seen, actions, rewards, following = episode.step(policy)
-                step += 1
-                terminal = step % _EPISODE == 0 and not args.bootstrap_timeouts
-                discounts = np.full_like(rewards, 0 if terminal else args.gamma)
-                replay.add(
-                    np.concatenate([seen, following, actions, rewards.clip(-1, 1), discounts], 1)
-                )
-                if step > args.learning_starts and step % args.train_frequency == 0:
-                    loss = update(*next(draws))
-                    policy = network.greedy_policy()
-                if step % args.target_network_frequency == 0:
-                    target.load_state_dict(network.state_dict())
-            run.step += _EPISODE * len(agents)
-            run.require_finite(float(loss.sum()))
-            _log_returns(run, step, agents, turn, "train", episode.returns)
-            run.log(
-                {
-                    "charts/episodic_return": episode.returns.mean(),
-                    "charts/episodic_length": _EPISODE,
-                    "losses/loss": loss.mean(),
-                }
-            )
-        return network
-
-    with run:
-        if run.begin():
-            _tune_cpu(run)
-            _train_in_stacks(run, population, train_stack)
-    return run.dir
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 # requires-python = ">=3.11"
 # dependencies = ["numpy>=2", "safetensors", "tensorboard", "torch>=2.11", "tqdm", "tyro>=1"]
 # ///
-"""Distil pendulum experts into one student for each repetition, all the students at once.
+"""Distil pendulum experts into one student for each repetition, a stack of P students at once.
 
 Algorithm 1 (line 17) of Guillet et al., "Neural Distillation as a State Representation Bottleneck
 in Reinforcement Learning" (2022). The student plays an episode of each level in turn, and learns
@@ -27,13 +27,13 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import KW_ONLY, asdict, dataclass, fields
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self
+from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Self
 
 import numpy as np
 import safetensors.torch
@@ -44,10 +44,15 @@ from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+__all__ = ["Args", "StackedC51", "evaluate_pendulum", "level_matrix", "main", "observe", "train"]
+
+EPISODE = 200  # Steps.
+Policy = Callable[[np.ndarray], np.ndarray]  # For P agents, observations [P, B, 30] -> [P, B].
+
 
 @dataclass
 class Args:
-    _algorithm: ClassVar[str] = "distill_pendulum_madelon"
+    algorithm: ClassVar[str] = "distill_pendulum_madelon"
 
     experts: tuple[Path, ...]
     """run folders of c51_pendulum_madelon.py; each repetition in them gets a student"""
@@ -87,140 +92,48 @@ class Args:
     """mirror the logs to Weights & Biases (needs the wandb package)"""
     wandb_project_name: str = "action-clusters"
     """the Weights & Biases project"""
+    _: KW_ONLY  # Add new flags below: at its default, such a flag changes no run's settings.
+    exp_name: str = algorithm
+    """a name for the experiment, which goes into the default run folder's"""
+    wandb_entity: str | None = None
+    """the Weights & Biases team"""
 
     def __post_init__(self) -> None:
-        _check_ranges(
-            self,
-            positive="total_timesteps learning_rate buffer_size batch_size "
-            "train_frequency stack_size",
-            non_negative="seed learning_starts feature_coef eval_frequency",
-            fractions="end_e",
-        )
-        if self.total_timesteps % _EPISODE or self.eval_frequency % _EPISODE:
-            _stop(
-                f"--total-timesteps and --eval-frequency count whole episodes of {_EPISODE} steps"
-            )
+        check_range(self, "positive", "total_timesteps", "learning_rate", "buffer_size")
+        check_range(self, "positive", "batch_size", "train_frequency", "stack_size")
+        check_range(self, "0 or more", "seed", "learning_starts", "feature_coef", "eval_frequency")
+        check_range(self, "0 or more", "checkpoint_seconds")
+        check_range(self, "share", "end_e")
+        if self.total_timesteps % EPISODE or self.eval_frequency % EPISODE:
+            stop(f"--total-timesteps and --eval-frequency count whole episodes of {EPISODE} steps")
         if not self.experts:
-            _stop("--experts needs at least one run folder")
+            stop("--experts needs at least one run folder")
         if self.levels is not None and not 0 < len(set(self.levels)) == len(self.levels):
-            _stop(f"--levels takes distinct numbers, not {list(self.levels)}")
+            stop(f"--levels takes distinct numbers, not {list(self.levels)}")
         self.experts = tuple(Path(folder).expanduser() for folder in self.experts)
 
 
-def _stop(message: str) -> NoReturn:
-    raise SystemExit(f"error: {message}")
-
-
-def _check_ranges(args: Args, positive: str, non_negative: str, fractions: str) -> None:
-    """Stop on the first argument out of range. Each string lists the names that it covers."""
-    rules: list[tuple[str, str, Callable[[float], bool]]] = [
-        (positive, "above 0 and below 2³¹", lambda value: 0 < value < 2**31),
-        (non_negative + " checkpoint_seconds", "from 0 to 2³¹", lambda value: 0 <= value < 2**31),
-        (fractions, "between 0 and 1", lambda value: 0 <= value <= 1),
-    ]
-    for names, wording, holds in rules:
-        for name in names.split():
-            if not holds(value := getattr(args, name)):
-                _stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
-
-
-# Environment: Pendulum-v1 seen through 30 variables, for many agents at once.
-
-_EPISODE = 200
-_TORQUES = np.array([-2.0, 0.0, 2.0])
-_Policy = Callable[[np.ndarray], np.ndarray]
-
-
-def level_matrix(level: int) -> np.ndarray:
-    """Maps cos θ, sin θ, θ̇/8 and 14 standard normal draws to a level's 30 variables. [17, 30]."""
-    own, shared = np.random.default_rng([1, level]), np.random.default_rng([0])
-    matrix = np.zeros((17, 30), np.float32)
-    matrix[:3, :3] = np.eye(3)
-    matrix[:3, 3:13] = own.uniform(-1, 1, (3, 10))
-    matrix[:3, 13:23] = shared.uniform(-1, 1, (3, 10))
-    matrix[3:13, 13:23] = 0.05 * np.eye(10)
-    matrix[:, 23:26] = matrix[:, own.choice(23, 3, replace=False)]
-    matrix[13:, 26:] = np.eye(4)
-    return matrix
-
-
-def observe(
-    angle: np.ndarray, speed: np.ndarray, noise: np.ndarray, matrices: np.ndarray
-) -> np.ndarray:
-    """[P, B], [P, B], [P or 1, B, 14], [P, 17, 30] -> [P, B, 30]."""
-    sources = np.empty((*angle.shape, 17), np.float32)
-    sources[..., 0], sources[..., 1], sources[..., 2] = np.cos(angle), np.sin(angle), speed / 8
-    sources[..., 3:] = noise
-    return np.asarray(sources @ matrices)
-
-
-def _swing(
-    angle: np.ndarray, speed: np.ndarray, actions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One step of Pendulum-v1: the next angle, the next speed and the raw reward."""
-    torque = _TORQUES[actions]
-    cost = ((angle + np.pi) % (2 * np.pi) - np.pi) ** 2 + 0.1 * speed**2 + 0.001 * torque**2
-    speed = (speed + 0.05 * (15 * np.sin(angle) + 3 * torque)).clip(-8, 8)
-    return angle + 0.05 * speed, speed, -cost
-
-
-class _Episode:
-    """One ε-greedy episode for each of P agents, with each agent's randomness drawn up front."""
-
-    def __init__(
-        self, matrices: np.ndarray, rngs: Sequence[np.random.Generator], epsilon: float
-    ) -> None:
-        start = np.stack([rng.uniform([-np.pi, -1], [np.pi, 1]) for rng in rngs])
-        self.noise = np.stack([rng.standard_normal((_EPISODE + 1, 1, 14)) for rng in rngs], 1)
-        self.explores = np.stack([rng.random((_EPISODE, 1)) < epsilon for rng in rngs], 1)
-        self.random_actions = np.stack([rng.integers(3, size=(_EPISODE, 1)) for rng in rngs], 1)
-        self.matrices, self.t, self.returns = matrices, 0, np.zeros((len(rngs), 1))
-        self.angle, self.speed = start[:, :1], start[:, 1:]
-        self.seen = observe(self.angle, self.speed, self.noise[0], matrices)
-
-    def step(self, policy: _Policy) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Observations [P, 30], actions [P, 1], raw rewards [P, 1], next observations [P, 30]."""
-        before = self.seen
-        actions = np.where(self.explores[self.t], self.random_actions[self.t], policy(before))
-        self.angle, self.speed, rewards = _swing(self.angle, self.speed, actions)
-        self.t += 1
-        self.returns += rewards
-        self.seen = observe(self.angle, self.speed, self.noise[self.t], self.matrices)
-        return before[:, 0], actions, rewards, self.seen[:, 0]
-
-
-def evaluate_pendulum(policy: _Policy, matrices: np.ndarray) -> np.ndarray:
-    """Raw returns from 10 angles × 5 speeds. `policy`: [P, B, 30] -> [P, B]. Returns [P, 50]."""
-    grid = np.meshgrid(np.linspace(-np.pi, np.pi, 10), np.linspace(-8, 8, 5))
-    angle, speed = (np.tile(axis.ravel(), (len(matrices), 1)) for axis in grid)
-    returns = np.zeros_like(angle)
-    # Every evaluation meets the same noise, and none draws on an agent's own randomness.
-    for noise in np.random.default_rng([2]).standard_normal((_EPISODE, 1, 50, 14), np.float32):
-        angle, speed, rewards = _swing(angle, speed, policy(observe(angle, speed, noise, matrices)))
-        returns += rewards
-    return returns
-
-
-# Networks
-
-_MASS_AND_MEAN = np.stack([np.ones(51), np.linspace(-10, 10, 51)], dtype=np.float32)
+# Network: the students' is the same as their experts'
 
 
 class StackedC51(nn.Module):
-    """P independent 30-32-32 networks with 51 atoms for each of 3 actions.
+    """P independent 30-32-32 networks, with atoms for each of 3 actions.
 
     Activations keep the batch last, where sums and softmaxes over so few atoms vectorise best.
     """
 
     support: Tensor
 
-    def __init__(self, agents: int) -> None:
+    def __init__(self, agents: int, atoms: Sequence[Any] = (-10, 10, 51)) -> None:
+        """`atoms` is --v-min, --v-max and --n-atoms."""
         super().__init__()
+        self.register_buffer("support", torch.linspace(*atoms), persistent=False)
+        self.n_atoms = n = len(self.support)
+        self.mass_and_mean = np.stack([np.ones(n), np.linspace(*atoms)], dtype=np.float32)
         self.w1, self.w2, self.w3, self.b1, self.b2, self.b3 = (
             nn.Parameter(torch.zeros(agents, *shape))
-            for shape in [(32, 30), (32, 32), (51 * 3, 32), (32, 1), (32, 1), (51 * 3, 1)]
+            for shape in [(32, 30), (32, 32), (n * 3, 32), (32, 1), (32, 1), (n * 3, 1)]
         )
-        self.register_buffer("support", torch.linspace(-10, 10, 51), persistent=False)
 
     @torch.no_grad()
     def initialise(self, rngs: Sequence[np.random.Generator]) -> Self:
@@ -237,7 +150,7 @@ class StackedC51(nn.Module):
 
     def logits(self, features: Tensor) -> Tensor:
         """[P, 32, B] -> [P, atoms, actions, B]."""
-        return torch.baddbmm(self.b3, self.w3, features).view(len(features), 51, 3, -1)
+        return torch.baddbmm(self.b3, self.w3, features).view(len(features), self.n_atoms, 3, -1)
 
     def forward(self, observations: Tensor) -> Tensor:
         """Action values. [P, B, 30] -> [P, B, actions]."""
@@ -249,32 +162,118 @@ class StackedC51(nn.Module):
         logits = self.logits(features)
         return logits.sub_(logits.amax(1, keepdim=True)).mul_(math.log2(math.e)).exp2_()
 
-    def greedy_policy(self) -> _Policy:
-        """Greedy actions, [P, B, 30] -> [P, B], valid until the next update.
-
-        Acting is bound by the cost of a call, which is several times lower in NumPy.
-        """
-        w1, w2, w3, b1, b2, b3 = (
-            p.numpy(force=True) for p in (self.w1, self.w2, self.w3, self.b1, self.b2, self.b3)
-        )
+    def greedy_policy(self) -> Policy:
+        """Valid until the next update. It is in NumPy, where a call costs several times less."""
+        w1, w2, w3, b1, b2, b3 = (layer.numpy(force=True) for layer in self.parameters())
 
         def policy(observations: np.ndarray) -> np.ndarray:
             hidden = np.maximum(w1 @ observations.mT + b1, 0)
-            logits = (w3 @ np.maximum(w2 @ hidden + b2, 0) + b3).reshape(len(w1), 51, -1)
-            sums = _MASS_AND_MEAN @ np.exp(logits - logits.max(1, keepdims=True))
+            logits = (w3 @ np.maximum(w2 @ hidden + b2, 0) + b3).reshape(len(w1), self.n_atoms, -1)
+            sums = self.mass_and_mean @ np.exp(logits - logits.max(1, keepdims=True))
             return (sums[:, 1] / sums[:, 0]).reshape(len(w1), 3, -1).argmax(1)
 
         return policy
 
 
+# Loss
+
+
+def distillation_loss(
+    student: StackedC51, expert: StackedC51, observations: Tensor, feature_coef: float
+) -> Tensor:
+    """Cross-entropy to the expert's atoms, summed over actions. [P, B, 30] -> batch means [P]."""
+    with torch.no_grad():
+        expert_features = expert.features(observations)
+        odds = expert.odds(expert_features)
+        wanted = odds.mul_(odds.sum(1, keepdim=True).reciprocal_())
+    features = student.features(observations)
+    loss = -(wanted * student.logits(features).log_softmax(1)).sum((1, 2, 3))
+    if feature_coef:
+        loss = loss + feature_coef * (features - expert_features).square().sum((1, 2))
+    return loss / observations.shape[1]
+
+
+# Training
+
+
+class Agent(NamedTuple):
+    seed: int
+    levels: tuple[int, ...]  # It plays an episode of each in turn.
+
+
+def train(args: Args) -> Path:
+    """Train, or resume, the students. Returns their run folder."""
+    experts, layout, digests = load_pendulum_experts(args.experts)  # By seed and level.
+    levels = tuple(args.levels or sorted({level for _, level in experts}))
+    population = [Agent(seed, levels) for seed in sorted({seed for seed, _ in experts})]
+    for student, level in itertools.product(population, levels):
+        if (student.seed, level) not in experts:
+            stop(f"--experts has no expert for level {level} with seed {student.seed}")
+    with Run(args, args.total_timesteps * len(levels) * len(population), experts=digests) as run:
+        if run.begin():
+            train_in_stacks(run, population, layout, partial(train_students, experts, layout))
+    return run.dir
+
+
+def train_students(
+    experts: dict[Any, Any], layout: dict[str, Any], run: "Run", agents: Sequence[Agent], step: int
+) -> StackedC51:
+    """Algorithm 1 for one stack, whose students have each taken `step` steps."""
+    args, levels, matrices = run.args, agents[0].levels, matrices_by_turn(agents)
+    rngs = [np.random.default_rng([5, args.seed, a.seed, len(levels), *levels]) for a in agents]
+    network = StackedC51(len(agents), **layout).initialise(rngs).to(run.device)
+    optimizer = torch.optim.Adam(network.parameters(), args.learning_rate, eps=3.125e-4, fused=True)
+    teachers = [
+        stack_experts([experts[agent.seed, level] for agent in agents], layout).to(run.device)
+        for level in levels
+    ]
+    capacity = min(args.buffer_size, args.total_timesteps)
+    replays = stacked_replays(len(levels), capacity, len(agents), width=30)
+    generators = {f"rng{i}": rng for i, rng in enumerate(rngs)}
+    buffers = {f"replay{i}": replay for i, replay in enumerate(replays)}
+    run.attach(network=network, optimizer=optimizer, **generators, **buffers)
+
+    def update(teacher: StackedC51, observations: Tensor) -> Tensor:
+        loss = distillation_loss(network, teacher, observations, args.feature_coef)
+        optimizer.zero_grad()
+        loss.sum().backward()  # A sum, so that each student gets exactly its own gradient.
+        optimizer.step()
+        return loss
+
+    while step < args.total_timesteps * len(levels):
+        run.tick()  # Saves a checkpoint when one is due.
+        if step and args.eval_frequency and step % (args.eval_frequency * len(levels)) == 0:
+            evaluate_stack(run, step, agents, network)
+        turn = step // EPISODE % len(levels)
+        replay, draws_shape = replays[turn], (EPISODE // args.train_frequency + 1, args.batch_size)
+        draws = iter(np.stack([rng.random(draws_shape) for rng in rngs], 1))
+        episode = Episode(matrices[turn], rngs, args.end_e)
+        policy, loss = network.greedy_policy(), torch.zeros(())
+        for _ in range(EPISODE):
+            seen, *_ = episode.step(policy)
+            replay.add(seen)
+            step += 1
+            # The last level's buffer is always the last to be warm.
+            if replays[-1].count > args.learning_starts and step % args.train_frequency == 0:
+                loss = update(teachers[turn], replay.read(replay.draw(next(draws))).to(run.device))
+                policy = network.greedy_policy()
+
+        run.step += EPISODE * len(agents)
+        require_finite(loss.sum().item())
+        log_returns(run, step, agents, turn, "train", episode.returns)
+        run.log("charts", episodic_return=episode.returns, episodic_length=EPISODE)
+        run.log("losses", loss=loss)
+    return network
+
+
 # Replay
 
 
-class _StackedReplay:
+class StackedReplay:
     """A ring of rows for each of P agents. Rows are addressed by their number since the start."""
 
-    def __init__(self, agents: int, capacity: int, width: int, copies: int = 1) -> None:
-        self.rows = _allocate_replay((capacity, agents, width), np.float32, copies)
+    def __init__(self, agents: int, capacity: int, width: int) -> None:
+        self.rows = np.zeros((capacity, agents, width), np.float32)
         self.count = 0
 
     def add(self, rows: np.ndarray) -> None:
@@ -292,256 +291,278 @@ class _StackedReplay:
         return F.embedding(flat, torch.from_numpy(self.rows).flatten(0, 1))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"count": self.count, "rows": _to_chunks(self.rows[: self.count])}
+        return {"count": self.count, "rows": to_chunks(self.rows[: self.count])}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.count = state["count"]
-        _from_chunks(self.rows, state["rows"])
+        from_chunks(self.rows, state["rows"])
 
 
-def _memory_bytes() -> int:
-    """The machine's memory, or a container's limit if that is lower."""
+# Environment: Pendulum-v1 seen through 30 variables, for P agents at once
+
+
+def level_matrix(level: int) -> np.ndarray:
+    """Maps cos θ, sin θ, θ̇/8 and 14 standard normal draws to a level's 30 variables. [17, 30]."""
+    own, shared = np.random.default_rng([1, level]), np.random.default_rng([0])
+    matrix = np.zeros((17, 30), np.float32)
+    matrix[:3, :3] = np.eye(3)  # The original variables.
+    matrix[:3, 3:13] = own.uniform(-1, 1, (3, 10))  # Mixtures that differ between levels.
+    matrix[:3, 13:23] = shared.uniform(-1, 1, (3, 10))  # Mixtures that all levels share,
+    matrix[3:13, 13:23] = 0.05 * np.eye(10)  # with some noise.
+    matrix[:, 23:26] = matrix[:, own.choice(23, 3, replace=False)]  # Copies.
+    matrix[13:, 26:] = np.eye(4)  # Pure noise.
+    return matrix
+
+
+def observe(
+    angle: np.ndarray, speed: np.ndarray, noise: np.ndarray, matrices: np.ndarray
+) -> np.ndarray:
+    """[P, B], [P, B], [P or 1, B, 14], [P, 17, 30] -> [P, B, 30]."""
+    sources = np.empty((*angle.shape, 17), np.float32)
+    sources[..., 0], sources[..., 1], sources[..., 2] = np.cos(angle), np.sin(angle), speed / 8
+    sources[..., 3:] = noise
+    return np.asarray(sources @ matrices)
+
+
+def swing(angle: np.ndarray, speed: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, ...]:
+    """One step, with a torque of −2, 0 or 2: the next angle, the next speed and the raw reward."""
+    torque = 2.0 * actions - 2
+    cost = ((angle + np.pi) % (2 * np.pi) - np.pi) ** 2 + 0.1 * speed**2 + 0.001 * torque**2
+    speed = (speed + 0.05 * (15 * np.sin(angle) + 3 * torque)).clip(-8, 8)
+    return angle + 0.05 * speed, speed, -cost
+
+
+class Episode:
+    """One ε-greedy episode for each of P agents, with each agent's randomness drawn up front."""
+
+    def __init__(self, matrices: np.ndarray, rngs: Sequence[Any], epsilon: float) -> None:
+        start = np.stack([rng.uniform([-np.pi, -1], [np.pi, 1]) for rng in rngs])
+        self.noise = np.stack([rng.standard_normal((EPISODE + 1, 1, 14)) for rng in rngs], 1)
+        self.explores = np.stack([rng.random((EPISODE, 1)) < epsilon for rng in rngs], 1)
+        self.random_actions = np.stack([rng.integers(3, size=(EPISODE, 1)) for rng in rngs], 1)
+        self.matrices, self.t, self.returns = matrices, 0, np.zeros((len(rngs), 1))
+        self.angle, self.speed = start[:, :1], start[:, 1:]
+        self.seen = observe(self.angle, self.speed, self.noise[0], matrices)
+
+    def step(self, policy: Policy) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Observations [P, 30], actions [P, 1], raw rewards [P, 1], next observations [P, 30]."""
+        before = self.seen
+        actions = np.where(self.explores[self.t], self.random_actions[self.t], policy(before))
+        self.angle, self.speed, rewards = swing(self.angle, self.speed, actions)
+        self.t += 1
+        self.returns += rewards
+        self.seen = observe(self.angle, self.speed, self.noise[self.t], self.matrices)
+        return before[:, 0], actions, rewards, self.seen[:, 0]
+
+
+def evaluate_pendulum(policy: Policy, matrices: np.ndarray) -> np.ndarray:
+    """Raw returns from 10 angles × 5 speeds. [P, 50]."""
+    grid = np.meshgrid(np.linspace(-np.pi, np.pi, 10), np.linspace(-8, 8, 5))
+    angle, speed = (np.tile(axis.ravel(), (len(matrices), 1)) for axis in grid)
+    returns = np.zeros_like(angle)
+    # Every evaluation meets the same noise, and none draws on an agent's own randomness.
+    for noise in np.random.default_rng([2]).standard_normal((EPISODE, 1, 50, 14), np.float32):
+        angle, speed, rewards = swing(angle, speed, policy(observe(angle, speed, noise, matrices)))
+        returns += rewards
+    return returns
+
+
+def matrices_by_turn(agents: Sequence[Agent]) -> np.ndarray:
+    """[turns, P, 17, 30]."""
+    return np.stack([[level_matrix(level) for level in agent.levels] for agent in agents], 1)
+
+
+# ==================================================================================================
+# Plumbing: checks, speed and the run folder. The algorithm ends here.
+# ==================================================================================================
+
+
+def stop(message: str) -> NoReturn:
+    raise SystemExit(f"error: {message}")
+
+
+@contextmanager
+def stop_on(errors: Any, message: str) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        stop(f"{message} ({str(error).partition(chr(10))[0]})")
+
+
+def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *names: str) -> None:
+    for name in names:
+        if (value := getattr(args, name)) is not None:
+            holds, wording = {
+                "positive": (0 < value < 2**31, "above 0 and below 2³¹"),
+                "0 or more": (0 <= value < 2**31, "from 0 to 2³¹"),
+                "share": (0 <= value <= 1, "between 0 and 1"),
+            }[kind]
+            if not holds:
+                stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
+
+
+def require_finite(loss: float) -> None:
+    if not math.isfinite(loss):
+        stop(f"the loss is {loss}: try a lower --learning-rate")
+
+
+def require_memory(needed: int) -> None:
+    """Against the machine's memory, or a container's limit if that is lower."""
     limits = [file.read_text().strip() for file in Path("/sys/fs/cgroup").glob("memory.max")]
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(int(limit) for limit in limits if limit != "max")])
+    present = min([physical, *(int(limit) for limit in limits if limit != "max")])
+    if needed > present:
+        stop(f"the replay needs {needed / 1e9:.1f} GB, of {present / 1e9:.1f}: lower --buffer-size")
 
 
-def _allocate_replay(shape: tuple[int, ...], dtype: type, copies: int = 1) -> np.ndarray:
-    """Zeros that take memory only once written, if `copies` such arrays can fit when full."""
-    needed = copies * math.prod(shape) * np.dtype(dtype).itemsize / 2**30
-    if needed > (present := _memory_bytes() / 2**30):
-        _stop(f"the replay needs {needed:.1f} GiB of memory, of {present:.1f}: lower --buffer-size")
-    return np.zeros(shape, dtype)
-
-
-def _to_chunks(array: np.ndarray) -> list[Tensor]:
+def to_chunks(array: np.ndarray) -> list[Tensor]:
     """Views of about 64 MiB, so that neither saving nor loading holds the array twice."""
     return [torch.from_numpy(part) for part in np.array_split(array, 1 + array.nbytes // 2**26)]
 
 
-def _from_chunks(array: np.ndarray, chunks: list[Tensor]) -> None:
+def from_chunks(array: np.ndarray, chunks: list[Tensor]) -> None:
     """Fill the start of `array`, freeing each chunk once it is copied."""
-    start = 0
     while chunks:
         chunk = chunks.pop(0).numpy()
-        array[start : start + len(chunk)] = chunk
-        start += len(chunk)
+        array[: len(chunk)] = chunk
+        array = array[len(chunk) :]
 
 
-# Loss
+def stacked_replays(count: int, capacity: int, agents: int, width: int) -> list[StackedReplay]:
+    require_memory(4 * count * capacity * agents * width)
+    return [StackedReplay(agents, capacity, width) for _ in range(count)]
 
 
-def _distillation_loss(
-    student: StackedC51, expert: StackedC51, observations: Tensor, feature_coef: float
-) -> Tensor:
-    """Cross-entropy to the expert's atoms, summed over actions. [P, B, 30] -> batch means [P]."""
-    with torch.no_grad():
-        expert_features = expert.features(observations)
-        odds = expert.odds(expert_features)
-        wanted = odds.mul_(odds.sum(1, keepdim=True).reciprocal_())
-    features = student.features(observations)
-    loss = -(wanted * student.logits(features).log_softmax(1)).sum((1, 2, 3))
-    if feature_coef:
-        loss = loss + feature_coef * (features - expert_features).square().sum((1, 2))
-    return loss / observations.shape[1]
-
-
-# Speed
-
-
-def _tune_cpu(scope: ExitStack) -> None:
-    """Two settings of the process. The first lasts for `scope`, the second for good."""
+def tune_cpu(run: "Run") -> None:
     # Tiny probabilities and Adam moments otherwise slow a CPU down severalfold.
-    scope.callback(torch.set_flush_denormal, False)
+    run.callback(torch.set_flush_denormal, False)
     torch.set_flush_denormal(True)
     # glibc otherwise hands freed activations back, and every update faults them in again.
-    trim_threshold, mmap_threshold = -1, -3
-    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-    ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+    ctypes.CDLL(None).mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
+    ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
 
 
-# Run folder: settings, logs, checkpoints. Nothing from here to `train` affects what is learnt.
-
-_FORMAT_VERSION = 1
-_NOT_SETTINGS = """run_dir checkpoint_seconds allow_edited_script cuda compile cuda_graphs track
-    wandb_project_name"""
+FORMAT_VERSION = 1
+LOGGING_FLAGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity"}
+MACHINE_FLAGS = {"cuda", "compile", "cuda_graphs", "checkpoint_seconds", "allow_edited_script"}
 
 
-def _settings(args: Args) -> dict[str, Any]:
-    """What affects the result. None and False are left out, so a new flag changes no old run."""
-    settings = {
-        name: value
-        for name, value in asdict(args).items()
-        if name not in _NOT_SETTINGS.split() and value is not None and value is not False
-    }
-    if "experts" in settings:
-        weights = [Path(folder, "model.safetensors") for folder in settings["experts"]]
-        settings["experts"] = [hashlib.sha256(file.read_bytes()).hexdigest() for file in weights]
-    return dict(json.loads(json.dumps(settings)))
+def run_settings(args: Args) -> dict[str, Any]:
+    """What affects the result, less the flags that are off and the keywords at their defaults."""
+    settings = {}
+    for field in fields(args):
+        value = getattr(args, field.name)
+        idle = value == field.default if field.kw_only else value is None or value is False
+        if not idle and field.name not in LOGGING_FLAGS | MACHINE_FLAGS:
+            settings[field.name] = value
+    return dict(json.loads(json.dumps(settings, default=str)))
 
 
-def _provenance(device: torch.device) -> dict[str, Any]:
+def provenance(device: torch.device) -> dict[str, Any]:
     git = ["git", "-C", str(Path(__file__).parent), "rev-parse", "HEAD"]
     commit = shutil.which("git") and subprocess.run(git, capture_output=True, text=True).stdout
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     packages = [name for name in ("torch", "numpy", "envpool") if name in sys.modules]
+    versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in packages}
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    hardware = {"cpu": cpu[1] if cpu else platform.machine(), "threads": torch.get_num_threads()}
+    hardware["gpu"] = torch.cuda.get_device_name(device) if device.type == "cuda" else None
     return {
-        "git_commit": commit.strip() if commit else None,
-        "versions": {"python": platform.python_version()}
-        | {name: metadata.version(name) for name in packages},
-        "hardware": {
-            "cpu": cpu[1] if cpu else platform.machine(),
-            "threads": torch.get_num_threads(),
-            "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
-        },
+        "git_commit": (commit or "").strip() or None,
+        "versions": versions,
+        "hardware": hardware,
     }
 
 
-def _write_atomically(path: Path, write: Callable[[Path], object]) -> None:
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """A temporary file, which takes the place of `path` once it is whole and on the disk."""
     unfinished = path.with_name(f".{path.name}.tmp")
-    try:
-        write(unfinished)
-        with unfinished.open("rb") as file:
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
-        unfinished.unlink(missing_ok=True)
-        _stop(f"cannot write {path} (is the disk full?); any earlier one is kept: {error}")
+    with stop_on(Exception, f"cannot write {path} (is the disk full?); any earlier one is kept"):
+        try:
+            yield unfinished
+            with unfinished.open("rb") as file:
+                os.fsync(file.fileno())
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
 
 
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    text = json.dumps(content, indent=1, default=str)
-    _write_atomically(path, lambda file: file.write_text(text))
-
-
-def _read(path: Path, reader: Callable[[Path], Any]) -> Any:
-    try:
+def read(path: Path, reader: Callable[[Path], Any]) -> Any:
+    with stop_on(Exception, f"cannot read {path}, which is left as it is"):
         return reader(path)
-    except Exception as error:  # Each reader has its own errors for a damaged file.
-        _stop(f"cannot read {path}, which is left as it is: {str(error).partition(chr(10))[0]}")
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
-    config = dict(_read(folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))))
-    if (found := config.get("format_version")) != _FORMAT_VERSION:
-        _stop(f"{folder} has format version {found}; this script reads version {_FORMAT_VERSION}")
+def read_config(folder: Path) -> dict[str, Any]:
+    config = dict(read(folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))))
+    if (found := config.get("format_version")) != FORMAT_VERSION:
+        stop(f"{folder} has format version {found}; this script reads version {FORMAT_VERSION}")
     return config
 
 
-class _Run(ExitStack):
+class Run(ExitStack):
     """A locked run folder. `step`, `notes` and whatever is attached survive an interruption."""
 
-    def __init__(self, args: Args, total_steps: int) -> None:
+    def __init__(self, args: Args, total_steps: int, **more_settings: Any) -> None:
         super().__init__()
-        self.args, self.total_steps, self.settings = args, total_steps, _settings(args)
+        self.args, self.total_steps = args, total_steps
+        self.settings = run_settings(args) | more_settings
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         self.sha256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
         digest = hashlib.sha256(f"{self.settings}{self.sha256}".encode()).hexdigest()[:10]
-        name = f"{self.settings.get('env_id', '')}__{Args._algorithm}__{args.seed}__{digest}"
-        self.dir = Path(args.run_dir or Path("runs", name.lstrip("_"))).expanduser()
+        name = f"{self.settings.get('env_id', '')}__{args.exp_name}__{args.seed}__{digest}"
+        self.dir = Path(
+            args.run_dir or Path("runs", name.lstrip("_").replace("/", "-"))
+        ).expanduser()
+        self.checkpoint, self.signal, self.parts = self.dir / "checkpoint.pt", 0, dict[str, Any]()
 
     def begin(self) -> bool:
-        """Lock the folder and take up its checkpoint. False if the run is already finished."""
-        try:
-            self.dir.mkdir(parents=True, exist_ok=True)
+        """Lock the folder and read its checkpoint. False if the run is already finished."""
+        self.enter_context(stop_on(OSError, f"cannot use {self.dir}; any checkpoint is kept"))
+        self.dir.mkdir(parents=True, exist_ok=True)
+        with stop_on(BlockingIOError, f"another process is training in {self.dir}"):
             lock = self.enter_context((self.dir / ".lock").open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            _stop(f"another process is training in {self.dir}")
-        except OSError as error:
-            _stop(f"cannot use {self.dir} as a run folder: {error.strerror}")
-        self._refuse_other_runs()
-        self._remove(".*.tmp")
+        if (self.dir / "config.json").exists():
+            config = read_config(self.dir)
+            old = config["settings"] | {"algorithm": config["algorithm"]}
+            new = self.settings | {"algorithm": Args.algorithm}
+            if names := [name for name in old | new if old.get(name) != new.get(name)]:
+                changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
+                stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
+        elif any(self.dir.glob("[!.]*")):
+            stop(f"{self.dir} is neither empty nor a run folder")
+        for unfinished in self.dir.glob(".*.tmp"):
+            unfinished.unlink()
         if (self.dir / "result.json").exists():
             for weights in self.dir.glob("model.safetensors"):
-                _read(weights, partial(safetensors.safe_open, framework="pt"))
-            self._remove("checkpoint.pt")
+                read(weights, safetensors.torch.load_file)
+            self.checkpoint.unlink(missing_ok=True)
             print(f"{self.dir} is finished")
             return False
-        self.saved = self._starting_point()
-        self.step: int = self.saved["step"]
-        self.notes: dict[str, Any] = self.saved["notes"]
-        self.callback(self._clear_false_start)
-        self._open_logs()
+        self.saved: dict[str, Any] = {"step": 0, "notes": {}, "resumes": [], "seconds": 0}
+        if self.checkpoint.exists():
+            load = partial(torch.load, map_location="cpu", weights_only=True)
+            self.saved = read(self.checkpoint, load)
+            if self.saved["script_sha256"] != self.sha256 and not self.args.allow_edited_script:
+                stop(f"this script changed since {self.checkpoint}: pass --allow-edited-script")
+            resume = {"step": self.saved["step"], "script_sha256": self.sha256}
+            self.saved["resumes"].append(resume | provenance(self.device))
+        self.step, self.notes = self.saved["step"], self.saved["notes"]
         self.last_saved = time.monotonic()
         self.zero = np.array([self.last_saved, time.process_time()]) - self.saved["seconds"]
-        self.signal: int = 0
         for number in (signal.SIGINT, signal.SIGTERM):
-            self.callback(signal.signal, number, signal.signal(number, self._note_signal))
-        if getattr(self.args, "learning_starts", 0) >= self.args.total_timesteps:
-            self.bar.write("warning: --learning-starts is not below --total-timesteps", sys.stderr)
+            self.callback(signal.signal, number, signal.signal(number, self.note_signal))
         return True
 
-    def __exit__(self, *failure: Any) -> None:
-        try:
-            super().__exit__(*failure)
-            error = failure[1]
-        except OSError as closing:
-            error = closing
-        if isinstance(error, OSError):
-            _stop(f"{error}; any checkpoint in {self.dir} is kept, and the same command resumes")
-
-    def _note_signal(self, number: int, _frame: object) -> None:
+    def note_signal(self, number: int, _frame: object) -> None:
         self.signal = number
         if number == signal.SIGINT:  # A second Ctrl-C does not wait for the checkpoint.
             signal.signal(number, signal.SIG_DFL)
 
-    def _remove(self, *patterns: str) -> None:
-        for file in [file for pattern in patterns for file in self.dir.glob(pattern)]:
-            file.unlink()
-
-    def _clear_false_start(self) -> None:
-        """A run refused before its first step leaves the folder free for corrected settings."""
-        if not self.step and not (self.dir / "checkpoint.pt").exists():
-            self._remove("events.out.tfevents.*", "episodes.csv", "config.json")
-
-    def _refuse_other_runs(self) -> None:
-        if (self.dir / "config.json").exists():
-            config = _read_config(self.dir)
-            old = config["settings"] | {"algorithm": config["algorithm"]}
-            new = self.settings | {"algorithm": Args._algorithm}
-            if names := [name for name in old | new if old.get(name) != new.get(name)]:
-                changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
-                _stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
-        elif any(not file.name.startswith(".") for file in self.dir.iterdir()):
-            _stop(f"{self.dir} is neither empty nor a run folder")
-
-    def _starting_point(self) -> dict[str, Any]:
-        load = partial(torch.load, map_location="cpu", weights_only=True)
-        if (checkpoint := self.dir / "checkpoint.pt").exists():
-            saved: dict[str, Any] = _read(checkpoint, load)
-            if saved["script_sha256"] != self.sha256 and not self.args.allow_edited_script:
-                _stop(f"this script changed since {checkpoint}: pass --allow-edited-script")
-            resume = {"step": saved["step"], "script_sha256": self.sha256}
-            saved["resumes"].append(resume | _provenance(self.device))
-            return saved
-        config = {"format_version": _FORMAT_VERSION, "algorithm": Args._algorithm}
-        config |= {"args": asdict(self.args), "settings": self.settings}
-        config |= {"script_sha256": self.sha256} | _provenance(self.device)
-        _write_json(self.dir / "config.json", config)
-        return {"step": 0, "notes": {}, "parts": {}, "resumes": [], "seconds": 0, "csv_bytes": 0}
-
-    def _open_logs(self) -> None:
-        self.csv = self.enter_context((self.dir / "episodes.csv").open("a", newline=""))
-        if self.csv.tell() < self.saved["csv_bytes"]:
-            _stop(f"{self.csv.name} is shorter than when the checkpoint was saved")
-        self.csv.truncate(self.saved["csv_bytes"])  # Rows after the checkpoint are played again.
-        self.episodes = csv.writer(self.csv, lineterminator="\n")
-        if not self.saved["csv_bytes"]:
-            self.episodes.writerow(["step", "agent", "task", "split", "return", "length"])
-        if self.args.track:
-            try:
-                import wandb
-            except ImportError:
-                _stop("--track needs Weights & Biases: pip install wandb")
-            start = partial(wandb.init, project=self.args.wandb_project_name, sync_tensorboard=True)
-            self.callback(start(name=self.dir.name, config=self.settings).finish)
-        self.board = self.enter_context(SummaryWriter(str(self.dir), purge_step=self.step + 1))
-        print(f"{'resuming' if self.step else 'training'} in {self.dir}", flush=True)
-        self.bar = self.enter_context(tqdm(total=self.total_steps, initial=self.step, unit="step"))
-
     def attach(self, **parts: Any) -> None:
         """Name the modules, optimisers, replays and generators to save, and restore them."""
+        if not self.parts:  # Only now, so that a refused run leaves its folder free.
+            self.open_logs()
         self.parts = parts
         for name, state in self.saved.pop("parts", {}).items():
             if isinstance(parts[name], np.random.Generator):
@@ -549,17 +570,47 @@ class _Run(ExitStack):
             else:
                 parts[name].load_state_dict(state)
 
+    def open_logs(self) -> None:
+        args, logged = self.args, self.saved.get("csv_bytes", 0)
+        if args.track:
+            with stop_on(ImportError, "--track needs Weights & Biases: pip install wandb"):
+                import wandb
+            where = {"project": args.wandb_project_name, "entity": args.wandb_entity}
+            about = {"name": self.dir.name, "config": self.settings, "sync_tensorboard": True}
+            self.callback(wandb.init(**where, **about).finish)
+        if not logged:
+            config = {"format_version": FORMAT_VERSION, "algorithm": Args.algorithm}
+            config |= {
+                "args": asdict(args),
+                "settings": self.settings,
+                "script_sha256": self.sha256,
+            }
+            with writing(self.dir / "config.json") as file:
+                file.write_text(json.dumps(config | provenance(self.device), indent=1, default=str))
+        self.csv = self.enter_context((self.dir / "episodes.csv").open("a", newline=""))
+        if self.csv.tell() < logged:
+            stop(f"{self.csv.name} is shorter than when the checkpoint was saved")
+        self.csv.truncate(logged)  # Rows after the checkpoint are played again.
+        self.episodes = csv.writer(self.csv, lineterminator="\n")
+        if not logged:
+            self.episodes.writerow(["step", "agent", "task", "split", "return", "length"])
+        self.board = self.enter_context(SummaryWriter(str(self.dir), purge_step=self.step + 1))
+        if getattr(args, "learning_starts", 0) >= args.total_timesteps:
+            print("warning: --learning-starts is not below --total-timesteps", file=sys.stderr)
+        print(f"{'resuming' if self.step else 'training'} in {self.dir}", flush=True)
+        self.bar = self.enter_context(tqdm(total=self.total_steps, initial=self.step, unit="step"))
+
     def seconds(self) -> list[float]:
         """Wall and CPU time spent training, over all the attempts."""
         return list((np.array([time.monotonic(), time.process_time()]) - self.zero).tolist())
 
-    def log(self, scalars: dict[str, Any]) -> None:
-        for tag, value in (scalars | {"charts/SPS": self.step / self.seconds()[0]}).items():
-            self.board.add_scalar(tag, float(value), self.step)
-
-    def require_finite(self, loss: float) -> None:
-        if not math.isfinite(loss):
-            _stop(f"the loss is {loss} at step {self.step}: try a lower --learning-rate")
+    def log(self, group: str, **values: Any) -> None:
+        """Send each value's mean to TensorBoard, as group/name."""
+        for name, value in values.items():
+            self.board.add_scalar(
+                f"{group}/{name}", torch.as_tensor(value).double().mean(), self.step
+            )
+        self.board.add_scalar("charts/SPS", self.step / self.seconds()[0], self.step)
 
     def tick(self) -> None:
         """Call wherever the run could resume: saves when due, and before a signal ends it."""
@@ -574,7 +625,8 @@ class _Run(ExitStack):
             name: p.bit_generator.state if isinstance(p, np.random.Generator) else p.state_dict()
             for name, p in self.parts.items()
         }
-        _write_atomically(self.dir / "checkpoint.pt", partial(torch.save, state))
+        with writing(self.checkpoint) as file:
+            torch.save(state, file)
         self.last_saved = time.monotonic()
         if self.signal:
             self.bar.close()
@@ -587,163 +639,90 @@ class _Run(ExitStack):
         self.csv.flush()
         os.fsync(self.csv.fileno())
         weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
-        content = safetensors.torch.save(weights, {"about": json.dumps(about)})
-        _write_atomically(self.dir / "model.safetensors", lambda file: file.write_bytes(content))
+        with writing(self.dir / "model.safetensors") as file:
+            file.write_bytes(safetensors.torch.save(weights, {"about": json.dumps(about)}))
         wall, cpu = self.seconds()
         result = {"scores": scores, "steps": self.step, "wall_seconds": wall, "cpu_seconds": cpu}
-        _write_json(self.dir / "result.json", result | {"resumes": self.saved["resumes"]})
-        self._remove("checkpoint.pt")
+        with writing(self.dir / "result.json") as file:
+            file.write_text(json.dumps(result | {"resumes": self.saved["resumes"]}, indent=1))
+        self.checkpoint.unlink(missing_ok=True)
         self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
 
 
-def _read_weights(folder: Path, *algorithms: str) -> tuple[dict[str, Tensor], dict[str, Any], str]:
-    """A finished run's weights, what rebuilds its network, and which of `algorithms` made it."""
+def read_expert(folder: Path, algorithm: str) -> tuple[dict[str, Tensor], dict[str, Any], str]:
+    """A finished run's weights, what rebuilds its network, and the digest of their file."""
     if not (folder / "config.json").is_file():
-        _stop(f"{folder} is not a run folder: train one with {algorithms[0]}.py")
-    if (found := _read_config(folder)["algorithm"]) not in algorithms:
-        _stop(f"{folder} was trained by {found}.py, not by {' or '.join(algorithms)}.py")
+        stop(f"{folder} is not a run folder: train one with {algorithm}.py")
+    if (found := read_config(folder)["algorithm"]) != algorithm:
+        stop(f"{folder} was trained by {found}.py, not by {algorithm}.py")
     if not (folder / "result.json").exists():
-        _stop(f"{folder} is not finished: run its command again to resume it")
+        stop(f"{folder} is not finished: run its command again to resume it")
     path = folder / "model.safetensors"
-    with _read(path, partial(safetensors.safe_open, framework="pt")) as file:
-        return safetensors.torch.load_file(path), json.loads(file.metadata()["about"]), found
+    with read(path, partial(safetensors.safe_open, framework="pt")) as file:
+        about = json.loads(file.metadata()["about"])
+    return safetensors.torch.load_file(path), about, hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-class _Agent(NamedTuple):
-    seed: int
-    levels: tuple[int, ...]
-
-
-def _matrices(agents: Sequence[_Agent], turn: int) -> np.ndarray:
-    return np.stack([level_matrix(agent.levels[turn]) for agent in agents])
-
-
-def _log_returns(
-    run: _Run, step: int, agents: Sequence[_Agent], turn: int, split: str, returns: np.ndarray
-) -> None:
-    """One row for each of `returns` [P, episodes]. An agent is logged by its seed."""
-    for agent, own in zip(agents, returns.round(3).tolist(), strict=True):
-        run.episodes.writerows(
-            [step, agent.seed, agent.levels[turn], split, r, _EPISODE] for r in own
-        )
-
-
-def _score(run: _Run, step: int, agents: Sequence[_Agent], network: StackedC51) -> list[float]:
-    """Evaluate each agent on each of its levels. Returns its mean."""
-    means = []
-    for turn in range(len(agents[0].levels)):
-        returns = evaluate_pendulum(network.greedy_policy(), _matrices(agents, turn))
-        _log_returns(run, step, agents, turn, "eval", returns)
-        means.append(returns.mean(1))
-    run.log({"charts/eval_return": np.mean(means)})
-    return list(np.mean(means, 0).tolist())
-
-
-def _train_in_stacks(
-    run: _Run, agents: Sequence[_Agent], train_stack: Callable[[Sequence[_Agent], int], StackedC51]
-) -> None:
-    """Train --stack-size agents at a time, so memory is bounded, and save them as one network."""
-    size, steps = run.args.stack_size, run.args.total_timesteps * len(agents[0].levels)
-    stacks, scores = run.notes.setdefault("stacks", []), run.notes.setdefault("scores", [])
-    for first in range(len(scores), len(agents), size):
-        stack = agents[first : first + size]
-        network = train_stack(stack, (run.step - first * steps) // len(stack))
-        scores += _score(run, steps, stack, network)
-        stacks.append(network.state_dict())
-    network = StackedC51(len(agents))
-    network.load_state_dict(
-        {name: torch.cat([s[name].cpu() for s in stacks]) for name in stacks[0]}
-    )
-    about = {"agents": [agent._asdict() for agent in agents]}
-    run.finish(network, about, {"eval": float(np.mean(scores))})
-
-
-def _load_pendulum_experts(folders: Sequence[Path]) -> dict[tuple[int, int], dict[str, Tensor]]:
-    """Each expert's weights, by seed and level."""
-    experts = {}
+def load_pendulum_experts(folders: Sequence[Path]) -> tuple[dict[Any, Any], Any, list[str]]:
+    """Each expert's weights by seed and level, the arguments of their networks, and digests."""
+    experts, layouts, digests = {}, [], []
     for folder in folders:
-        weights, about, _ = _read_weights(folder, "c51_pendulum_madelon")
+        weights, about, digest = read_expert(folder, "c51_pendulum_madelon")
+        digests.append(digest)
+        layouts.append({key: value for key, value in about.items() if key != "agents"})
+        if layouts[-1] != layouts[0]:
+            stop(f"the experts of {folders[0]} and {folder} differ in their atoms")
         for index, agent in enumerate(about["agents"]):
             if len(agent["levels"]) > 1:
-                _stop(f"{folder} was trained with --joint, but an expert has one level")
+                stop(f"{folder} was trained with --joint, but an expert has one level")
             if (key := (agent["seed"], agent["levels"][0])) in experts:
-                _stop(f"{folder} holds a second expert for seed {key[0]} and level {key[1]}")
+                stop(f"{folder} holds a second expert for seed {key[0]} and level {key[1]}")
             experts[key] = {name: layer[index] for name, layer in weights.items()}
-    return experts
+    return experts, layouts[0], digests
 
 
-def _stack_experts(experts: Sequence[dict[str, Tensor]]) -> StackedC51:
-    network = StackedC51(len(experts))
+def stack_experts(experts: Sequence[dict[str, Tensor]], layout: dict[str, Any]) -> StackedC51:
+    network = StackedC51(len(experts), **layout)
     network.load_state_dict({name: torch.stack([e[name] for e in experts]) for name in experts[0]})
     return network
 
 
-def train(args: Args) -> Path:
-    """Train, or resume, the students. Returns their run folder."""
-    experts = _load_pendulum_experts(args.experts)
-    levels = tuple(args.levels or sorted({level for _, level in experts}))
-    population = [_Agent(seed, levels) for seed in sorted({seed for seed, _ in experts})]
-    for student, level in itertools.product(population, levels):
-        if (student.seed, level) not in experts:
-            _stop(f"--experts has no expert for level {level} with seed {student.seed}")
-    steps = args.total_timesteps * len(levels)
-    run = _Run(args, steps * len(population))
+def log_returns(
+    run: Run, step: int, agents: Sequence[Agent], turn: int, split: str, returns: np.ndarray
+) -> None:
+    """One row for each of `returns` [P, episodes]. An agent is logged by its seed."""
+    for agent, own in zip(agents, returns.round(3).tolist(), strict=True):
+        level = agent.levels[turn]
+        run.episodes.writerows([step, agent.seed, level, split, each, EPISODE] for each in own)
 
-    def train_stack(agents: Sequence[_Agent], step: int) -> StackedC51:
-        rngs = [np.random.default_rng([5, args.seed, a.seed, len(levels), *levels]) for a in agents]
-        network = StackedC51(len(agents)).initialise(rngs).to(run.device)
-        optimizer = torch.optim.Adam(
-            network.parameters(), args.learning_rate, eps=3.125e-4, fused=True
-        )
-        capacity = min(args.buffer_size, args.total_timesteps)
-        replays = [_StackedReplay(len(agents), capacity, 30, len(levels)) for _ in levels]
-        parts: dict[str, Any] = {f"rng{i}": rng for i, rng in enumerate(rngs)}
-        parts |= {f"replay{i}": replay for i, replay in enumerate(replays)}
-        run.attach(network=network, optimizer=optimizer, **parts)
-        teachers = [
-            _stack_experts([experts[a.seed, level] for a in agents]).to(run.device)
-            for level in levels
-        ]
-        matrices = [_matrices(agents, turn) for turn in range(len(levels))]
-        draws_shape = (_EPISODE // args.train_frequency + 1, args.batch_size)
 
-        while step < steps:
-            run.tick()
-            if step and args.eval_frequency and step % (args.eval_frequency * len(levels)) == 0:
-                _score(run, step, agents, network)
-            turn = step // _EPISODE % len(levels)
-            replay = replays[turn]
-            draws = iter(np.stack([rng.random(draws_shape) for rng in rngs], 1))
-            episode = _Episode(matrices[turn], rngs, args.end_e)
-            policy, loss = network.greedy_policy(), torch.zeros(())
-            for _ in range(_EPISODE):
-                replay.add(episode.step(policy)[0])
-                step += 1
-                # The last level's buffer is always the last to be warm.
-                if replays[-1].count > args.learning_starts and step % args.train_frequency == 0:
-                    batch = replay.read(replay.draw(next(draws))).to(run.device)
-                    loss = _distillation_loss(network, teachers[turn], batch, args.feature_coef)
-                    optimizer.zero_grad()
-                    loss.sum().backward()  # A sum, so that each student gets its own gradient.
-                    optimizer.step()
-                    policy = network.greedy_policy()
-            run.step += _EPISODE * len(agents)
-            run.require_finite(float(loss.detach().sum()))
-            _log_returns(run, step, agents, turn, "train", episode.returns)
-            run.log(
-                {
-                    "charts/episodic_return": episode.returns.mean(),
-                    "charts/episodic_length": _EPISODE,
-                    "losses/loss": loss.detach().mean(),
-                }
-            )
-        return network
+def evaluate_stack(run: Run, step: int, agents: Sequence[Agent], network: StackedC51) -> Any:
+    """Evaluate each agent on each of its levels. Returns a list of their means."""
+    means = []
+    for turn, matrices in enumerate(matrices_by_turn(agents)):
+        returns = evaluate_pendulum(network.greedy_policy(), matrices)
+        log_returns(run, step, agents, turn, "eval", returns)
+        means.append(returns.mean(1))
+    run.log("charts", eval_return=np.mean(means))
+    return np.mean(means, 0).tolist()
 
-    with run:
-        if run.begin():
-            _tune_cpu(run)
-            _train_in_stacks(run, population, train_stack)
-    return run.dir
+
+def train_in_stacks(
+    run: Run, agents: Sequence[Agent], layout: dict[str, Any], train_stack: Callable[..., Any]
+) -> None:
+    """Train --stack-size agents at a time, so memory is bounded, and save them as one network."""
+    tune_cpu(run)
+    size, steps = run.args.stack_size, run.total_steps // len(agents)
+    stacks, scores = run.notes.setdefault("stacks", []), run.notes.setdefault("scores", [])
+    for first in range(len(scores), len(agents), size):
+        stack = agents[first : first + size]
+        network = train_stack(run, stack, (run.step - first * steps) // len(stack))
+        scores += evaluate_stack(run, steps, stack, network)
+        stacks.append(network.state_dict())
+    network = StackedC51(len(agents), **layout)
+    network.load_state_dict({key: torch.cat([s[key].cpu() for s in stacks]) for key in stacks[0]})
+    about = {"agents": [agent._asdict() for agent in agents]} | layout
+    run.finish(network, about, {"eval": float(np.mean(scores))})
 
 
 def main() -> None:

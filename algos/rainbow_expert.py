@@ -18,7 +18,6 @@ import csv
 import ctypes
 import fcntl
 import hashlib
-import io
 import itertools
 import json
 import math
@@ -31,9 +30,9 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, nullcontext
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import KW_ONLY, asdict, dataclass, fields
 from difflib import get_close_matches
 from functools import partial
 from importlib import metadata
@@ -45,47 +44,49 @@ import safetensors.torch
 import torch
 import tyro
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-# An argument whose default depends on the suite is None only until the game is known.
-_AUTO: Any = None
+__all__ = ["Args", "ExpertNetwork", "main", "project_distribution", "resolve_env_id", "train"]
+
+# An argument whose default depends on the game is None only until the game is known.
+BY_GAME: Any = None
 if TYPE_CHECKING:
-    _Int = int
-    _Float = float
+    Int = int
 else:
-    _Int, _Float = int | None, float | None
+    Int = int | None
 
 
 @dataclass
 class Args:
-    _algorithm: ClassVar[str] = "rainbow_expert"
+    algorithm: ClassVar[str] = "rainbow_expert"
 
     env_id: str = "CoinrunEasy-v0"
     """an EnvPool id, or a name such as coinrun or 'space invaders'"""
-    level: _Int = _AUTO
+    level: Int = BY_GAME
     """number of the one Procgen level to play (1)"""
     seed: int = 1
     """seed of the whole run"""
-    total_timesteps: _Int = _AUTO
+    total_timesteps: Int = BY_GAME
     """agent steps over all environments (Procgen 750,000, Atari 3M)"""
     encoder: Literal["nature", "small"] = "nature"
     """the convolutions; small suits a laptop"""
     num_envs: int = 1
     """environments played side by side; no ratio depends on it"""
-    max_episode_steps: _Int = _AUTO
+    max_episode_steps: Int = BY_GAME
     """agent steps after which an Atari game times out (27,000)"""
     learning_rate: float = 6.25e-5
     """Adam's step size"""
-    buffer_size: _Int = _AUTO
+    buffer_size: Int = BY_GAME
     """frames in the replay (Procgen 250,000, Atari 1M)"""
     batch_size: int = 32
     """transitions in an update"""
-    learning_starts: _Int = _AUTO
+    learning_starts: Int = BY_GAME
     """agent steps before the first update (Procgen 2,000, Atari 10,000)"""
     train_frequency: int = 4
     """agent steps between updates"""
-    target_network_frequency: _Int = _AUTO
+    target_network_frequency: Int = BY_GAME
     """agent steps between copies to the target network (Procgen 4,000, Atari 8,000)"""
     gamma: float = 0.99
     """discount per step"""
@@ -95,7 +96,7 @@ class Args:
     """probability of a random action until learning starts"""
     end_e: float = 0.01
     """probability of a random action in the end; it is 0.001 in evaluation"""
-    exploration_steps: _Int = _AUTO
+    exploration_steps: Int = BY_GAME
     """agent steps over which that probability falls (Procgen 12,500, Atari 25,000)"""
     final_episodes: int = 10
     """evaluation episodes after training"""
@@ -116,22 +117,32 @@ class Args:
     bfloat16: bool = False
     """run the convolutions in bfloat16"""
     compile: bool = False
-    """compile the loss with torch.compile, which takes a minute or more"""
+    """compile the update with torch.compile, which takes a minute or more"""
     cuda_graphs: bool = False
     """record acting and updating as CUDA graphs, and replay them"""
     plain: bool = False
     """turn off the fast paths that are on by default, to compare with them"""
+    _: KW_ONLY  # Add new flags below: at its default, such a flag changes no run's settings.
     full_bfloat16: bool = False
     """run the whole network in bfloat16, with losses and Adam in float32; needs hardware for it"""
+    torch_deterministic: bool = False
+    """make cuDNN choose deterministic kernels"""
+    exp_name: str = algorithm
+    """a name for the experiment, which goes into the default run folder's"""
+    wandb_entity: str | None = None
+    """the Weights & Biases team"""
+    n_atoms: int = 51
+    """atoms of the distribution of returns"""
+    v_min: float = -10
+    """the return at the first atom"""
+    v_max: float = 10
+    """the return at the last atom"""
 
     def __post_init__(self) -> None:
         self.env_id = resolve_env_id(self.env_id)
-        atari = _is_atari(self.env_id)
-        if getattr(self, name := "level" if atari else "max_episode_steps") is not None:
-            _stop(f"--{name.replace('_', '-')} does not apply to {self.env_id}")
-        _fill_defaults(  # Procgen, Atari.
+        fill_defaults(
             self,
-            int(atari),
+            column=int(is_atari(self.env_id)),  # Procgen, Atari.
             level=(1, None),
             total_timesteps=(750_000, 3_000_000),
             max_episode_steps=(None, 27_000),
@@ -140,196 +151,35 @@ class Args:
             target_network_frequency=(4_000, 8_000),
             exploration_steps=(12_500, 25_000),
         )
-        _check_ranges(
-            self,
-            positive="total_timesteps num_envs learning_rate buffer_size batch_size n_step "
-            "train_frequency target_network_frequency exploration_steps saved_states "
-            + ("max_episode_steps" if atari else ""),
-            non_negative="seed learning_starts final_episodes " + ("" if atari else "level"),
-            fractions="gamma start_e end_e",
-        )
+        check_range(self, "positive", "total_timesteps", "num_envs", "learning_rate", "buffer_size")
+        check_range(self, "positive", "batch_size", "train_frequency", "target_network_frequency")
+        check_range(self, "positive", "n_step", "exploration_steps", "max_episode_steps")
+        check_range(self, "positive", "saved_states")
+        check_range(self, "0 or more", "seed", "level", "learning_starts", "final_episodes")
+        check_range(self, "0 or more", "checkpoint_seconds")
+        check_range(self, "share", "gamma", "start_e", "end_e")
 
 
-def _fill_defaults(args: Args, column: int, **defaults: tuple[Any, ...]) -> None:
-    for name, values in defaults.items():
-        if getattr(args, name) is None:
-            setattr(args, name, values[column])
-
-
-def _stop(message: str) -> NoReturn:
-    raise SystemExit(f"error: {message}")
-
-
-def _check_ranges(args: Args, positive: str, non_negative: str, fractions: str) -> None:
-    """Stop on the first argument out of range. Each string lists the names that it covers."""
-    rules: list[tuple[str, str, Callable[[float], bool]]] = [
-        (positive, "above 0 and below 2³¹", lambda value: 0 < value < 2**31),
-        (non_negative + " checkpoint_seconds", "from 0 to 2³¹", lambda value: 0 <= value < 2**31),
-        (fractions, "between 0 and 1", lambda value: 0 <= value <= 1),
-    ]
-    for names, wording, holds in rules:
-        for name in names.split():
-            if not holds(value := getattr(args, name)):
-                _stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
-
-
-# Environment
-
-
-def resolve_env_id(name: str) -> str:
-    """EnvPool's id for a game as people type it: 'coinrun hard' -> 'CoinrunHard-v0'."""
-    from envpool.registration import registry
-
-    def letters(text: str) -> str:
-        text = re.sub(r"^(ale/|procgen[:/-])+|(noframeskip)?-v\d$", "", text.strip().lower())
-        return re.sub(r"[\W_]", "", text)
-
-    known = {}
-    for env_id, (family, _, _) in registry.specs.items():
-        if family == "envpool.atari" or (
-            family == "envpool.procgen" and env_id.endswith(("Easy-v0", "Hard-v0"))
-        ):
-            known[letters(env_id)] = known[letters(env_id).removesuffix("easy")] = env_id
-    if letters(name) not in known:
-        nearest = dict.fromkeys(
-            known[key] for key in get_close_matches(letters(name), known, cutoff=0.4)
-        )
-        _stop(f"unknown game {name!r}; nearest names: {', '.join(nearest) or 'none'}")
-    return str(known[letters(name)])
-
-
-def _is_atari(env_id: str) -> bool:
-    return env_id.endswith("-v5")
-
-
-def _require_qt() -> None:
-    try:
-        from envpool.procgen import ProcgenEnvSpec  # noqa: F401
-    except ImportError:
-        _stop("Procgen needs Qt 5. On Debian or Ubuntu: sudo apt-get install libqt5gui5")
-
-
-def _make_pool(env_id: str, seeds: list[int], options: dict[str, Any]) -> Any:
-    import envpool
-
-    if not _is_atari(env_id):
-        _require_qt()
-        options = options | {"channel_first": False}
-    threads = min(len(seeds), torch.get_num_threads())
-    return envpool.make_gymnasium(
-        env_id, num_envs=len(seeds), num_threads=threads, env_seed=seeds, **options
-    )
-
-
-class _Step(NamedTuple):
-    observations: np.ndarray  # Where an episode ended, its last frame.
-    rewards: np.ndarray
-    terminated: np.ndarray
-    life_lost: np.ndarray
-    ended: np.ndarray  # The environments whose episode ended, by time-out too.
-    episodes: list[tuple[float, int]]  # Their raw returns and lengths.
-
-
-class _Games:
-    """Copies of one game, each restarted as it ends, so that every step is a transition."""
-
-    def __init__(
-        self, env_id: str, options: dict[str, Any], count: int, seed: Sequence[int]
-    ) -> None:
-        # EnvPool's own seed + i would make neighbouring runs share their streams.
-        seeds = np.random.SeedSequence(seed).generate_state(count) >> 1
-        self.pool = _make_pool(env_id, seeds.tolist(), options)
-        self.actions, self.stack = int(self.pool.action_space.n), 4 if _is_atari(env_id) else 1
-        # Frames are indexed [B, C, H, W]. In memory, colour stays last, as convolutions want it.
-        self.axes = (0, 1, 2, 3) if _is_atari(env_id) else (0, 3, 1, 2)
-        observations, info = self.pool.reset()
-        self.observations: np.ndarray = observations.copy().transpose(self.axes)
-        self.lives = np.array(info.get("lives", np.zeros(count)))
-        self.returns, self.lengths = np.zeros(count), np.zeros(count, int)
-
-    def step(self, actions: np.ndarray, ids: np.ndarray | None = None) -> _Step:
-        """Step the environments `ids`, by default all. Act next on `self.observations`."""
-        ids = np.arange(len(self.returns)) if ids is None else ids
-        observations, rewards, terminated, truncated, info = self.pool.step(actions, ids)
-        observations, lives = observations.transpose(self.axes), info.get("lives", 0)
-        life_lost = lives < self.lives[ids]
-        self.observations[ids], self.lives[ids] = observations, lives
-        self.returns[ids] += rewards
-        self.lengths[ids] += 1
-        ended = ids[terminated | truncated]
-        episodes = list(
-            zip(self.returns[ended].tolist(), self.lengths[ended].tolist(), strict=True)
-        )
-        if len(ended):
-            # EnvPool spends the next step on the reset and ignores its action: take it here.
-            first, *_, info = self.pool.step(np.zeros_like(ended), ended)
-            self.observations[ended] = first.transpose(self.axes)
-            self.lives[ended], self.returns[ended], self.lengths[ended] = info.get("lives", 0), 0, 0
-        return _Step(observations, rewards, terminated, life_lost, ended, episodes)
-
-
-def _evaluate(
-    make_games: Callable[[int], _Games],
-    policy: Callable[[np.ndarray], np.ndarray],
-    episodes: int,
-    tick: Callable[[], object],
-    count_ended: Callable[[int], object] = lambda ended: None,
-) -> list[tuple[float, int]]:
-    """Play the same number of episodes in each environment: the first to end would be the short."""
-    count = max(size for size in range(1, 65) if episodes % size == 0)
-    games, left, played = make_games(count), np.full(count, episodes // count), []
-    while len(ids := np.flatnonzero(left)):
-        tick()
-        step = games.step(policy(games.observations[ids]), ids)
-        left[step.ended] -= 1
-        played += step.episodes
-        count_ended(len(step.ended))
-    return played
-
-
-def _expert_task(args: Args) -> dict[str, Any]:
-    if _is_atari(args.env_id):
-        # Dopamine's protocol. A `noop_max` of 0 would crash EnvPool.
-        options = {"repeat_action_probability": 0.25, "noop_max": 1, "use_fire_reset": False}
-        options["max_episode_steps"] = args.max_episode_steps
-        return {"name": args.env_id, "env_id": args.env_id, "options": options}
-    options = {"num_levels": 1, "start_level": args.level}
-    return {"name": f"{args.env_id}:{args.level}", "env_id": args.env_id, "options": options}
-
-
-# Networks
-
-
-class _Encoder(nn.Sequential):
-    """The layers that see pixels. `_place` chooses how they run."""
-
-    layout, in_bfloat16 = torch.channels_last, False
-    cached_rows: int | None = 128  # So many rows' activations stay in a CPU's cache.
-
-    def encode(self, observations: Tensor) -> Tensor:
-        """From values of 0 to 255, bytes or floats, to features in the weights' precision."""
-        dtype = next(self.parameters()).dtype
-        parts: Sequence[Tensor] = [observations]
-        if self.cached_rows and observations.is_cpu and not torch.compiler.is_compiling():
-            parts = observations.split(self.cached_rows)
-        device = observations.device.type
-        lower = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
-        with lower() if self.in_bfloat16 else nullcontext():
-            parts = [part.contiguous(memory_format=self.layout) for part in parts]
-            parts = [self(part.to(dtype) / 255) for part in parts]
-        return (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype)
+# Network
 
 
 class ExpertNetwork(nn.Module):
-    """Dopamine's Rainbow network: a Nature CNN with "same" padding and 51 atoms an action."""
+    """Dopamine's Rainbow network: a Nature CNN with "same" padding, and atoms for each action."""
 
     support: Tensor
 
-    def __init__(self, shape: Sequence[int], actions: int, encoder: str = "nature") -> None:
+    def __init__(
+        self,
+        shape: Sequence[int],
+        actions: int,
+        encoder: str = "nature",
+        atoms: Sequence[Any] = (-10, 10, 51),  # --v-min, --v-max and --n-atoms.
+    ) -> None:
         super().__init__()
+        self.register_buffer("support", torch.linspace(*atoms), persistent=False)
         *widths, hidden = {"nature": (32, 64, 64, 512), "small": (16, 32, 32, 256)}[encoder]
         channels, size, _ = shape
-        self.convolutions = _Encoder()
+        self.convolutions = Encoder()  # A Sequential whose `encode` first scales bytes to [0, 1].
         for width, kernel, stride in zip(widths, (8, 4, 3), (4, 2, 1), strict=True):
             padding = (math.ceil(size / stride) - 1) * stride + kernel - size
             if padding % 2:  # TensorFlow puts the odd row and column last.
@@ -338,18 +188,13 @@ class ExpertNetwork(nn.Module):
             self.convolutions.append(nn.ReLU(inplace=True))
             channels, size = width, math.ceil(size / stride)
         self.channels = channels
-        self.head = nn.Sequential(
-            nn.Flatten(),
-            nn.Linear(channels * size**2, hidden),
-            nn.ReLU(),
-            nn.Linear(hidden, actions * 51),
-        )
+        self.head = nn.Sequential(nn.Flatten(), nn.Linear(channels * size**2, hidden), nn.ReLU())
+        self.head.append(nn.Linear(hidden, actions * len(self.support)))
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
                 limit = math.sqrt(math.sqrt(3) / layer.weight[0].numel())
                 nn.init.uniform_(layer.weight, -limit, limit)
                 nn.init.zeros_(layer.bias)
-        self.register_buffer("support", torch.linspace(-10, 10, 51), persistent=False)
 
     def features(self, observations: Tensor) -> Tensor:
         """The last convolution's output. [B, C, H, W] -> [B, channels, h, w]."""
@@ -357,95 +202,162 @@ class ExpertNetwork(nn.Module):
 
     def log_probs(self, features: Tensor) -> Tensor:
         """[B, channels, h, w] -> [B, actions, atoms]."""
-        return self.head(features).float().unflatten(1, (-1, 51)).log_softmax(-1)
+        return self.head(features).float().unflatten(1, (-1, len(self.support))).log_softmax(-1)
 
     def forward(self, observations: Tensor) -> Tensor:
         """Action values. [B, C, H, W] -> [B, actions]."""
         return self.log_probs(self.features(observations)).exp() @ self.support
 
 
-def _layout(games: _Games, encoder: str | None) -> dict[str, Any]:
-    """The arguments that build a network for `games`."""
-    return {"shape": games.observations.shape[1:], "actions": games.actions, "encoder": encoder}
+# Loss
 
 
-def _place(
-    module: nn.Module, device: torch.device, plain: bool = False, bfloat16: bool = False
-) -> None:
-    layout = torch.contiguous_format if plain else torch.channels_last
-    module.to(device, memory_format=layout)  # type: ignore[call-overload]
-    for encoder in module.modules():
-        if isinstance(encoder, _Encoder):
-            encoder.layout, encoder.in_bfloat16 = layout, bfloat16
-            encoder.cached_rows = None if plain else encoder.cached_rows
+class Transitions(NamedTuple):
+    observations: Tensor  # Bytes, [B, C, H, W].
+    actions: Tensor
+    rewards: Tensor  # The discounted sum of up to n.
+    discounts: Tensor  # γ to the power of how many, or 0 after a terminal state.
+    next_observations: Tensor
+    weights: Tensor  # They undo the bias of prioritised sampling.
 
 
-def _upload(device: torch.device, *arrays: np.ndarray) -> list[Tensor]:
-    """Queue copies without waiting for the device. Frames travel as bytes."""
-    tensors = [torch.from_numpy(array) for array in arrays]
-    return [
-        t.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else t
-        for t in tensors
-    ]
+class ExpertLosses(NamedTuple):
+    loss: Tensor  # What is minimised.
+    td_loss: Tensor  # For each row, as is the next.
+    q_values: Tensor
+
+
+def project_distribution(
+    next_probs: Tensor, rewards: Tensor, discounts: Tensor, support: Tensor
+) -> Tensor:
+    """C51's projection of reward + discount × Z onto an evenly spaced support.
+
+    [..., B, atoms], [..., B], [..., B], [atoms] -> [..., B, atoms].
+    """
+    last = len(support) - 1
+    gap = (support[-1] - support[0]) / last
+    position = (discounts / gap)[..., None] * support
+    position.add_(((rewards - support[0]) / gap)[..., None]).clamp_(0, last)
+    # Put all the mass on the atom below, then move its share up: an exact atom keeps all of it.
+    below = position.long()
+    share_above = position.frac_() * next_probs
+    projected = torch.zeros_like(position).scatter_add_(-1, below, next_probs)
+    moved = torch.zeros_like(position).scatter_add_(-1, below, share_above)
+    projected.sub_(moved)[..., 1:].add_(moved[..., :-1])
+    return projected
+
+
+def atoms_of(actions: Tensor, atoms: Tensor) -> Tensor:
+    """[B], [B, actions, atoms] -> [B, atoms]."""
+    return atoms.take_along_dim(actions[:, None, None], 1)[:, 0]
+
+
+def expert_losses(
+    network: ExpertNetwork, target: ExpertNetwork, batch: Transitions
+) -> ExpertLosses:
+    """The cross-entropy to the projected n-step return of the target network's best action."""
+    with torch.no_grad():
+        probs = target.log_probs(target.features(batch.next_observations)).exp()
+        next_probs = atoms_of((probs @ target.support).argmax(1), probs)
+        wanted = project_distribution(next_probs, batch.rewards, batch.discounts, target.support)
+    log_probs = atoms_of(batch.actions, network.log_probs(network.features(batch.observations)))
+    td_loss = -(wanted * log_probs).sum(1)
+    q_values = log_probs.detach().exp() @ network.support
+    return ExpertLosses((batch.weights * td_loss).mean(), td_loss, q_values)
+
+
+# Training
+
+
+def train(args: Args) -> Path:
+    """Train, or resume, one expert. Returns its run folder."""
+    with Run(args, args.total_timesteps) as run:
+        if not run.begin():
+            return run.dir
+        task = expert_task(args)
+        games = Games(task, args.num_envs, [args.seed, run.step, args.level or 0])
+        # One seed on two tasks gives two unrelated networks, as two separate runs would.
+        rng = np.random.default_rng([args.seed, *task["name"].encode()])
+        torch.manual_seed(rng.integers(2**63))
+        layout: dict[str, Any] = {"shape": games.observations.shape[1:], "actions": games.actions}
+        layout |= {"encoder": args.encoder} | atom_layout(args)
+        master = place(ExpertNetwork(**layout), run)
+        optimizer = torch.optim.Adam(
+            master.parameters(), args.learning_rate, eps=1.5e-4, fused=not args.plain
+        )
+        network = working_copy(master, optimizer, args)  # `master` itself, except in bfloat16.
+        target = copy.deepcopy(network)
+        replay = Replay(args.buffer_size, args.total_timesteps, games)
+        run.attach(network=master, target=target, optimizer=optimizer, replay=replay, rng=rng)
+
+        def update(batch: Transitions) -> ExpertLosses:
+            losses = expert_losses(network, target, batch)
+            optimizer.zero_grad()
+            losses.loss.backward()
+            optimizer.step()
+            return losses
+
+        update = accelerate(update, optimizer, args)
+        act = partial(epsilon_greedy, on_arrays(network, run, args.num_envs), games.actions)
+        replay.start(np.arange(args.num_envs), games.observations)
+        while run.step < args.total_timesteps:
+            run.tick()  # Saves a checkpoint when one is due.
+            epsilon = epsilon_at(run.step, args)
+            actions = act(epsilon, games.observations, rng)
+            step = games.step(actions)
+            replay.add(actions, step, games.observations)
+            run.step += args.num_envs
+            log_episodes(run, task, "train", step.episodes)
+
+            if run.step > args.learning_starts:
+                for _ in range(times_due(run.step, args.num_envs, args.train_frequency)):
+                    slots, weights = replay.sample(args.batch_size, beta=0.5, rng=rng)
+                    losses = update(n_step_transitions(replay, slots, weights, args, run.device))
+                    replay.prioritise(slots, losses.td_loss, alpha=0.5, eps=1e-10)
+                    if times_due(run.step, args.num_envs, 100 * args.train_frequency):
+                        run.log("losses", **losses._asdict())
+                        run.log("charts", epsilon=epsilon)
+            if times_due(run.step, args.num_envs, args.target_network_frequency):
+                target.load_state_dict(network.state_dict())
+
+        scores = {"eval": evaluate(run, task, "eval", args.final_episodes, partial(act, 0.001))}
+        scores["distinct_states"] = save_states(run, replay, rng)
+        about = {"network": layout, "tasks": [task | {"actions": games.actions}]}
+        run.finish(master, about, scores)
+    return run.dir
 
 
 @torch.no_grad()
-def _act(
-    network: Callable[[Tensor], Tensor],
-    device: torch.device,
+def epsilon_greedy(
+    q_values: Callable[[np.ndarray], Tensor],
     actions: int,
-    rng: np.random.Generator,
     epsilon: float,
     observations: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """ε-greedy among the network's first `actions` actions."""
-    chosen = rng.integers(actions, size=len(observations))
+    """Choose among the first `actions` actions. [B, C, H, W] -> [B]."""
+    random = rng.integers(actions, size=len(observations))
     greedy = rng.random(len(observations)) >= epsilon
-    if greedy.any():
-        values = network(*_upload(device, observations))[:, :actions]
-        chosen = np.where(greedy, values.argmax(1).cpu().numpy(), chosen)
-    return chosen
+    if not greedy.any():
+        return random
+    return np.where(greedy, q_values(observations)[:, :actions].argmax(1).cpu().numpy(), random)
 
 
-def _epsilon(args: Args, step: int) -> float:
+def epsilon_at(step: int, args: Args) -> float:
     """Dopamine's schedule: flat until learning starts, then a straight line down to --end-e."""
     progress = min(1, max(0, step - args.learning_starts) / args.exploration_steps)
     return float(args.start_e + progress * (args.end_e - args.start_e))
 
 
+def times_due(step: int, envs: int, period: int) -> int:
+    """How many multiples of `period` the last `envs` steps passed: ratios ignore --num-envs."""
+    return step // period - (step - envs) // period
+
+
 # Replay
 
 
-def _memory_bytes() -> int:
-    """The machine's memory, or a container's limit if that is lower."""
-    limits = [file.read_text().strip() for file in Path("/sys/fs/cgroup").glob("memory.max")]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(int(limit) for limit in limits if limit != "max")])
-
-
-def _allocate_replay(shape: tuple[int, ...], dtype: type, copies: int = 1) -> np.ndarray:
-    """Zeros that take memory only once written, if `copies` such arrays can fit when full."""
-    needed = copies * math.prod(shape) * np.dtype(dtype).itemsize / 2**30
-    if needed > (present := _memory_bytes() / 2**30):
-        _stop(f"the replay needs {needed:.1f} GiB of memory, of {present:.1f}: lower --buffer-size")
-    return np.zeros(shape, dtype)
-
-
-def _to_chunks(array: np.ndarray) -> list[Tensor]:
-    """Views of about 64 MiB, so that neither saving nor loading holds the array twice."""
-    return [torch.from_numpy(part) for part in np.array_split(array, 1 + array.nbytes // 2**26)]
-
-
-def _from_chunks(array: np.ndarray, chunks: list[Tensor]) -> None:
-    """Fill the start of `array`, freeing each chunk once it is copied."""
-    start = 0
-    while chunks:
-        chunk = chunks.pop(0).numpy()
-        array[start : start + len(chunk)] = chunk
-        start += len(chunk)
-
-
-class _SumTree:
+class SumTree:
     """Draws slots in proportion to their priority. A node has 32 children, so the tree is flat."""
 
     def __init__(self, capacity: int) -> None:
@@ -460,12 +372,9 @@ class _SumTree:
             slots = slots // 32
             above.reshape(-1)[slots] = below[slots].sum(1)  # Summed afresh: no error builds up.
 
-    def total(self) -> float:
-        return float(self.levels[-1].sum())
-
-    def find(self, targets: np.ndarray) -> np.ndarray:
-        """The slots in which the running sum of priorities passes `targets`; never an empty one."""
-        nodes = np.zeros(len(targets), np.int64)
+    def find(self, shares: np.ndarray) -> np.ndarray:
+        """The slots where the running sum passes these shares of the total; never an empty one."""
+        targets, nodes = shares * self.levels[-1].sum(), np.zeros(len(shares), np.int64)
         for level in reversed(self.levels):
             sums = level[nodes].cumsum(1)
             targets = np.minimum(targets, np.nextafter(sums[:, -1], 0))
@@ -474,7 +383,7 @@ class _SumTree:
         return nodes
 
 
-class _Replay:
+class Replay:
     """Prioritised replay that holds each frame once, as bytes.
 
     Environment e owns slots e, e + envs, e + 2 × envs … A slot holds the newest frame of a state
@@ -482,17 +391,19 @@ class _Replay:
     frame before a time-out and the state about to be acted on are slots that aren't played.
     """
 
-    def __init__(self, capacity: int, games: _Games, copies: int = 1) -> None:
+    def __init__(self, capacity: int, steps: int, games: "Games") -> None:
         self.envs, channels, *size = games.observations.shape
-        self.stack, self.size = games.stack, capacity // self.envs * self.envs
+        self.stack = games.stack
+        self.size = min(capacity, 2 * steps + 16 * self.envs) // self.envs * self.envs
         if self.size < 8 * self.envs:
-            _stop(f"--buffer-size must be at least {8 * self.envs * copies}")
-        frames = _allocate_replay((self.size, *size, channels // self.stack), np.uint8, copies)
-        self.frames = frames.transpose(0, 3, 1, 2)
+            stop("--buffer-size must leave at least 8 frames for each environment")
+        shape = (self.size, *size, channels // self.stack)
+        require_memory(math.prod(shape))
+        self.frames = np.zeros(shape, np.uint8).transpose(0, 3, 1, 2)
         self.actions, self.rewards = np.zeros(self.size, np.int64), np.zeros(self.size, np.float32)
         self.played, self.terminal = np.zeros(self.size, bool), np.zeros(self.size, bool)
         self.history = np.zeros(self.size, np.int64)  # Earlier frames of the game in its stack.
-        self.tree, self.heads = _SumTree(self.size), np.arange(self.envs)
+        self.tree, self.heads = SumTree(self.size), np.arange(self.envs)
         self.filled, self.highest_priority = 0, 1.0
 
     def start(self, ids: np.ndarray, observations: np.ndarray) -> None:
@@ -500,25 +411,20 @@ class _Replay:
         before = self.heads[ids] - self.envs
         self.heads[ids] += self.envs * (self.played[before] & ~self.terminal[before])
         self.heads %= self.size
-        self._write(self.heads[ids], observations[ids], 0)
+        self.write(self.heads[ids], observations[ids], 0)
 
-    def add(
-        self, actions: np.ndarray, step: _Step, terminal: np.ndarray, observations: np.ndarray
-    ) -> None:
+    def add(self, actions: np.ndarray, step: "Step", observations: np.ndarray) -> None:
         """Store a step of every environment, with rewards clipped; `observations` follow resets."""
         slots, self.heads = self.heads, (self.heads + self.envs) % self.size
         self.actions[slots], self.rewards[slots] = actions, step.rewards.clip(-1, 1)
-        self.played[slots], self.terminal[slots] = True, terminal
+        self.played[slots], self.terminal[slots] = True, step.terminated
         self.tree.set(slots, self.highest_priority)
-        self._write(
-            self.heads, step.observations, np.minimum(self.history[slots] + 1, self.stack - 1)
-        )
+        history = np.minimum(self.history[slots] + 1, self.stack - 1)
+        self.write(self.heads, step.observations, history)
         if len(step.ended):
             self.start(step.ended, observations)
 
-    def _write(
-        self, slots: np.ndarray, observations: np.ndarray, history: np.ndarray | int
-    ) -> None:
+    def write(self, slots: np.ndarray, observations: np.ndarray, history: np.ndarray | int) -> None:
         self.frames[slots], self.history[slots] = observations[:, -self.frames.shape[1] :], history
         self.played[slots] = self.terminal[slots] = False
         self.filled = max(self.filled, int(slots.max()) + 1)
@@ -535,34 +441,33 @@ class _Replay:
         stacks = self.frames[slots[:, None] - self.envs * back]
         return stacks.reshape(len(slots), -1, *self.frames.shape[2:])
 
-    def sample(
-        self, size: int, beta: float, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def sample(self, size: int, beta: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Stratified slots, and their importance weights over the batch's largest."""
-        slots = self.tree.find((np.arange(size) + rng.random(size)) / size * self.tree.total())
+        slots = self.tree.find((np.arange(size) + rng.random(size)) / size)
         weights = self.tree.priorities[slots] ** -beta
         return slots, (weights / weights.max()).astype(np.float32)
 
-    def prioritise(self, slots: np.ndarray, losses: np.ndarray, alpha: float) -> None:
-        priorities = (losses.astype(np.float64).clip(0) + 1e-10) ** alpha
+    def prioritise(self, slots: np.ndarray, losses: Tensor, alpha: float, eps: float) -> None:
+        priorities = (losses.numpy(force=True).astype(np.float64).clip(0) + eps) ** alpha
+        require_finite(priorities.sum())
         self.tree.set(slots, priorities)
         self.highest_priority = max(self.highest_priority, float(priorities.max()))
 
-    def _arrays(self) -> list[np.ndarray]:
+    def arrays(self) -> list[np.ndarray]:
         columns = self.frames, self.actions, self.rewards, self.played, self.terminal, self.history
-        return [*(c[: self.filled] for c in columns), *self.tree.levels, self.heads]
+        return [*(column[: self.filled] for column in columns), *self.tree.levels, self.heads]
 
     def state_dict(self) -> dict[str, Any]:
-        arrays = [_to_chunks(array) for array in self._arrays()]
+        arrays = [to_chunks(array) for array in self.arrays()]
         return {"filled": self.filled, "highest_priority": self.highest_priority, "arrays": arrays}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.filled, self.highest_priority = state["filled"], state["highest_priority"]
-        for array, chunks in zip(self._arrays(), state["arrays"], strict=True):
-            _from_chunks(array, chunks)
+        for array, chunks in zip(self.arrays(), state["arrays"], strict=True):
+            from_chunks(array, chunks)
 
 
-def _window(replay: _Replay, slots: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+def window(replay: Replay, slots: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     """The n slots from each on, and which are played steps of the same episode. Both [B, n]."""
     ahead = replay.ahead(slots, n)
     live = replay.played[ahead]
@@ -570,378 +475,454 @@ def _window(replay: _Replay, slots: np.ndarray, n: int) -> tuple[np.ndarray, np.
     return ahead, np.logical_and.accumulate(live, axis=1)
 
 
-class _Transitions(NamedTuple):
-    observations: Tensor
-    actions: Tensor
-    rewards: Tensor
-    discounts: Tensor
-    next_observations: Tensor
-
-
-def _n_step_transitions(
-    replay: _Replay, slots: np.ndarray, n: int, gamma: float, device: torch.device
-) -> _Transitions:
+def n_step_transitions(
+    replay: Replay, slots: np.ndarray, weights: np.ndarray, args: Args, device: torch.device
+) -> Transitions:
     """Returns over n steps, or over fewer where the episode or what is written ends sooner."""
-    ahead, live = _window(replay, slots, n)
+    ahead, live = window(replay, slots, args.n_step)
     steps = live.sum(1)
-    rewards = (replay.rewards[ahead] * live) @ gamma ** np.arange(n)
-    discounts = gamma**steps * ~(replay.terminal[ahead] & live).any(1)
-    seen, following = map(replay.observations, (slots, (slots + replay.envs * steps) % replay.size))
-    floats = rewards.astype(np.float32), discounts.astype(np.float32)
-    return _Transitions(*_upload(device, seen, replay.actions[slots], *floats, following))
+    rewards = (replay.rewards[ahead] * live) @ args.gamma ** np.arange(args.n_step)
+    discounts = args.gamma**steps * ~(replay.terminal[ahead] & live).any(1)
+    following = (slots + replay.envs * steps) % replay.size
+    return Transitions(
+        observations=upload(replay.observations(slots), device),
+        actions=upload(replay.actions[slots], device),
+        rewards=upload(rewards.astype(np.float32), device),
+        discounts=upload(discounts.astype(np.float32), device),
+        next_observations=upload(replay.observations(following), device),
+        weights=upload(weights, device),
+    )
 
 
-# Loss
+# Environment
 
 
-def project_distribution(
-    next_probs: Tensor, rewards: Tensor, discounts: Tensor, support: Tensor
-) -> Tensor:
-    """C51's projection of reward + discount × Z onto an evenly spaced support.
-
-    [..., B, atoms], [..., B], [..., B], [atoms] -> [..., B, atoms].
-    A discount is γⁿ, or 0 after a terminal state.
-    """
-    last = len(support) - 1
-    gap = (support[-1] - support[0]) / last
-    position = (discounts / gap)[..., None] * support
-    position.add_(((rewards - support[0]) / gap)[..., None]).clamp_(0, last)
-    # Put all the mass on the atom below, then move its share up: an exact atom keeps all of it.
-    below = position.long()
-    share_above = position.frac_() * next_probs
-    projected = torch.zeros_like(position).scatter_add_(-1, below, next_probs)
-    moved = torch.zeros_like(position).scatter_add_(-1, below, share_above)
-    projected.sub_(moved)[..., 1:].add_(moved[..., :-1])
-    return projected
+def expert_task(args: Args) -> dict[str, Any]:
+    """The name that episodes are logged under, the game, and EnvPool's options for it."""
+    if is_atari(args.env_id):
+        # Dopamine's protocol. A `noop_max` of 0 would crash EnvPool.
+        options = {"repeat_action_probability": 0.25, "noop_max": 1, "use_fire_reset": False}
+        options["max_episode_steps"] = args.max_episode_steps
+        return {"name": args.env_id, "env_id": args.env_id, "options": options}
+    options = {"num_levels": 1, "start_level": args.level}
+    return {"name": f"{args.env_id}:{args.level}", "env_id": args.env_id, "options": options}
 
 
-def _atoms_of(actions: Tensor, atoms: Tensor) -> Tensor:
-    """[B], [B, actions, atoms] -> [B, atoms]."""
-    return atoms.take_along_dim(actions[:, None, None], 1)[:, 0]
+class Step(NamedTuple):
+    observations: np.ndarray  # Where an episode ended, its last frame.
+    rewards: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray  # The environments whose episode ended, by time-out too.
+    episodes: list[tuple[float, int]]  # Their raw returns and lengths.
+    info: dict[str, Any]  # EnvPool's.
 
 
-def _expert_loss(network: ExpertNetwork, target: ExpertNetwork, batch: _Transitions) -> Tensor:
-    """Each row's cross-entropy to the projected n-step target. [B]."""
-    with torch.no_grad():
-        probs = target.log_probs(target.features(batch.next_observations)).exp()
-        next_probs = _atoms_of((probs @ target.support).argmax(1), probs)
-        wanted = project_distribution(next_probs, batch.rewards, batch.discounts, target.support)
-    log_probs = _atoms_of(batch.actions, network.log_probs(network.features(batch.observations)))
-    return -(wanted * log_probs).sum(1)
+class Games:
+    """Copies of one game, each restarted as it ends, so that every step is a transition."""
+
+    def __init__(self, task: dict[str, Any], count: int, seed: Sequence[int]) -> None:
+        atari = is_atari(task["env_id"])
+        # Frames are indexed [B, C, H, W]. In memory, colour stays last, as convolutions want it.
+        options = task["options"] if atari else task["options"] | {"channel_first": False}
+        self.axes, self.stack = ((0, 1, 2, 3), 4) if atari else ((0, 3, 1, 2), 1)
+        self.pool = make_pool(task["env_id"], count, seed, options)
+        self.actions = int(self.pool.action_space.n)
+        self.observations: np.ndarray = self.pool.reset()[0].copy().transpose(self.axes)
+        self.returns, self.lengths = np.zeros(count), np.zeros(count, int)
+
+    def step(self, actions: np.ndarray, ids: np.ndarray | None = None) -> Step:
+        """Step the environments `ids`, by default all. Act next on `self.observations`."""
+        ids = np.arange(len(self.returns)) if ids is None else ids
+        frames, rewards, terminated, truncated, info = self.pool.step(actions, ids)
+        self.observations[ids] = frames = frames.transpose(self.axes)
+        self.returns[ids] += rewards
+        self.lengths[ids] += 1
+        ended = ids[terminated | truncated]
+        episodes = [(float(self.returns[i]), int(self.lengths[i])) for i in ended]
+        if len(ended):
+            # EnvPool spends the next step on the reset and ignores its action: take it here.
+            first_frames = self.pool.step(np.zeros_like(ended), ended)[0]
+            self.observations[ended] = first_frames.transpose(self.axes)
+            self.returns[ended] = self.lengths[ended] = 0
+        return Step(frames, rewards, terminated, ended, episodes, info)
 
 
-def _expert_objective(
-    network: ExpertNetwork, target: ExpertNetwork, weights: Tensor, *batch: Tensor
-) -> tuple[Tensor, dict[str, Tensor]]:
-    losses = _expert_loss(network, target, _Transitions(*batch))
-    return (weights * losses).mean(), {"rows": losses}
+def evaluate(run: "Run", task: dict[str, Any], split: str, episodes: int, policy: Any) -> Any:
+    """Log and return the mean score of `policy(observations, rng)`, apart from training's draws."""
+    if not episodes:
+        return None
+    seed = [run.args.seed, run.step, *split.encode()]
+    # Each environment plays as many episodes as the others: the first to end would be the short.
+    count = max(size for size in range(1, 65) if episodes % size == 0)
+    games, rng = Games(task, count, seed), np.random.default_rng(seed)
+    left, played = np.full(count, episodes // count), []
+    with tqdm(total=episodes, desc=split, unit="episode", position=0, leave=False) as bar:
+        while len(ids := np.flatnonzero(left)):
+            run.tick()
+            step = games.step(policy(games.observations[ids], rng), ids)
+            left[step.ended] -= 1
+            played += step.episodes
+            bar.update(len(step.ended))
+    return log_episodes(run, task, split, played)
 
 
-# Speed
+# ==================================================================================================
+# Plumbing: checks, speed and the run folder. The algorithm ends here.
+# ==================================================================================================
 
 
-def _tune_cpu(scope: ExitStack) -> None:
-    """Two settings of the process. The first lasts for `scope`, the second for good."""
+def stop(message: str) -> NoReturn:
+    raise SystemExit(f"error: {message}")
+
+
+@contextmanager
+def stop_on(errors: Any, message: str) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        stop(f"{message} ({str(error).partition(chr(10))[0]})")
+
+
+def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *names: str) -> None:
+    for name in names:
+        if (value := getattr(args, name)) is not None:
+            holds, wording = {
+                "positive": (0 < value < 2**31, "above 0 and below 2³¹"),
+                "0 or more": (0 <= value < 2**31, "from 0 to 2³¹"),
+                "share": (0 <= value <= 1, "between 0 and 1"),
+            }[kind]
+            if not holds:
+                stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
+
+
+def require_finite(loss: float) -> None:
+    if not math.isfinite(loss):
+        stop(f"the loss is {loss}: try a lower --learning-rate")
+
+
+def fill_defaults(args: Args, column: int, **defaults: tuple[Any, ...]) -> None:
+    """Take this column of the defaults. Where it has None, the argument does not apply."""
+    for name, values in defaults.items():
+        if getattr(args, name) is None:
+            setattr(args, name, values[column])
+        elif values[column] is None:
+            stop(f"--{name.replace('_', '-')} does not apply to {vars(args)['env_id']}")
+
+
+def atom_layout(args: Args) -> dict[str, Any]:
+    """A network's `atoms` argument, which is saved with its weights unless it is the default."""
+    if not (2 <= args.n_atoms <= 10_000 and -(2**31) < args.v_min < args.v_max < 2**31):
+        stop("--n-atoms must be from 2 to 10,000, and --v-min below --v-max, both within ±2³¹")
+    atoms = (args.v_min, args.v_max, args.n_atoms)
+    return {} if atoms == (-10, 10, 51) else {"atoms": atoms}
+
+
+def resolve_env_id(name: str) -> str:
+    """EnvPool's id for a game as people type it: 'coinrun hard' -> 'CoinrunHard-v0'."""
+    from envpool.registration import registry
+
+    def letters(text: str) -> str:
+        text = re.sub(r"^(ale/|procgen[:/-])+|(noframeskip)?-v\d$", "", text.strip().lower())
+        return re.sub(r"[\W_]", "", text)
+
+    known = {}
+    for env_id, (family, _, _) in registry.specs.items():
+        procgen = family == "envpool.procgen" and env_id.endswith(("Easy-v0", "Hard-v0"))
+        if procgen or family == "envpool.atari":
+            known[letters(env_id)] = known[letters(env_id).removesuffix("easy")] = env_id
+    if letters(name) not in known:
+        nearest = [known[key] for key in get_close_matches(letters(name), known, cutoff=0.4)]
+        stop(f"unknown game {name!r}; nearest names: {', '.join(dict.fromkeys(nearest)) or 'none'}")
+    return str(known[letters(name)])
+
+
+def is_atari(env_id: str) -> bool:
+    return env_id.endswith("-v5")
+
+
+def make_pool(env_id: str, count: int, seed: Sequence[int], options: dict[str, Any]) -> Any:
+    import envpool
+
+    if not is_atari(env_id):
+        with stop_on(ImportError, "Procgen needs Qt 5. On Debian: sudo apt-get install libqt5gui5"):
+            from envpool.procgen import ProcgenEnvSpec  # noqa: F401
+    # EnvPool's own seed + i would make neighbouring runs share their streams.
+    seeds = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
+    sizes = {"num_envs": count, "num_threads": min(count, torch.get_num_threads())}
+    return envpool.make_gymnasium(env_id, env_seed=seeds, **sizes, **options)
+
+
+def require_memory(needed: int) -> None:
+    """Against the machine's memory, or a container's limit if that is lower."""
+    limits = [file.read_text().strip() for file in Path("/sys/fs/cgroup").glob("memory.max")]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    present = min([physical, *(int(limit) for limit in limits if limit != "max")])
+    if needed > present:
+        stop(f"the replay needs {needed / 1e9:.1f} GB, of {present / 1e9:.1f}: lower --buffer-size")
+
+
+def to_chunks(array: np.ndarray) -> list[Tensor]:
+    """Views of about 64 MiB, so that neither saving nor loading holds the array twice."""
+    return [torch.from_numpy(part) for part in np.array_split(array, 1 + array.nbytes // 2**26)]
+
+
+def from_chunks(array: np.ndarray, chunks: list[Tensor]) -> None:
+    """Fill the start of `array`, freeing each chunk once it is copied."""
+    while chunks:
+        chunk = chunks.pop(0).numpy()
+        array[: len(chunk)] = chunk
+        array = array[len(chunk) :]
+
+
+def tune_cpu(run: "Run") -> None:
     # Tiny probabilities and Adam moments otherwise slow a CPU down severalfold.
-    scope.callback(torch.set_flush_denormal, False)
+    run.callback(torch.set_flush_denormal, False)
     torch.set_flush_denormal(True)
     # glibc otherwise hands freed activations back, and every update faults them in again.
-    trim_threshold, mmap_threshold = -1, -3
-    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
-    ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+    ctypes.CDLL(None).mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
+    ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
 
 
-class _Graphed:
-    """`function` of tensors. If `enabled`, a CUDA graph of it is replayed for each set of shapes.
+class Encoder(nn.Sequential):
+    """The layers that see pixels. `place` chooses how they run."""
 
-    A replay runs no Python, and overwrites the outputs of the one before.
-    """
+    layout, autocast = torch.channels_last, False
+    chunk_rows: int | None = 128  # So many rows' activations stay in a CPU's cache.
 
-    def __init__(self, function: Callable[..., Any], enabled: bool) -> None:
-        self.function, self.stream = function, torch.cuda.Stream() if enabled else None
-        self.calls: Counter[object] = Counter()
-        self.graphs: dict[object, tuple[torch.cuda.CUDAGraph, list[Tensor], Any]] = {}
-
-    def __call__(self, *inputs: Tensor) -> Any:
-        if self.stream is None:
-            return self.function(*inputs)
-        shapes = tuple(tensor.shape for tensor in inputs)
-        self.calls[shapes] += 1
-        if self.calls[shapes] <= 3:  # Lazy set-up, such as Adam's moments, must not be recorded.
-            self.stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self.stream):
-                outputs = self.function(*inputs)
-            torch.cuda.current_stream().wait_stream(self.stream)
-            return outputs
-        if shapes not in self.graphs:
-            graph, slots = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in inputs]
-            with torch.cuda.graph(graph, stream=self.stream):
-                self.graphs[shapes] = graph, slots, self.function(*slots)
-        graph, slots, outputs = self.graphs[shapes]
-        for slot, tensor in zip(slots, inputs, strict=True):
-            slot.copy_(tensor)
-        graph.replay()
-        return outputs
+    def encode(self, observations: Tensor) -> Tensor:
+        """From values of 0 to 255, bytes or floats, to features in the weights' precision."""
+        dtype, device = next(self.parameters()).dtype, observations.device.type
+        parts: Sequence[Tensor] = [observations]
+        if self.chunk_rows and device == "cpu" and not torch.compiler.is_compiling():
+            parts = observations.split(self.chunk_rows)
+        lower = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
+        with lower() if self.autocast else nullcontext():
+            parts = [part.contiguous(memory_format=self.layout) for part in parts]
+            parts = [self(part.to(dtype) / 255) for part in parts]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype)
 
 
-def _has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware computes in it. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+def place(network: nn.Module, run: "Run") -> Any:
+    """Put `network` on the run's device, with the fast paths that its flags ask for."""
+    args, cuda = run.args, run.device.type == "cuda"
+    if args.cuda_graphs and (args.plain or not cuda):
+        stop("--cuda-graphs needs a GPU, and does not go with --plain or --no-cuda")
+    if args.full_bfloat16 and (args.plain or args.bfloat16):
+        stop("--full-bfloat16 does not go with --plain or --bfloat16")
+    hardware = (
+        torch.cuda.is_bf16_supported(False) if cuda else torch.cpu._is_avx512_bf16_supported()
+    )
+    if args.full_bfloat16 and not hardware:  # Emulated, it is slower than float32.
+        stop(f"--full-bfloat16 needs bfloat16 in hardware, which this {run.device} device lacks")
+    if not args.plain:
+        tune_cpu(run)
+    torch.backends.cudnn.deterministic |= args.torch_deterministic
+    layout = torch.contiguous_format if args.plain else torch.channels_last
+    for encoder in network.modules():
+        if isinstance(encoder, Encoder):
+            encoder.layout, encoder.autocast = layout, args.bfloat16
+            encoder.chunk_rows = None if args.plain else encoder.chunk_rows
+    return network.to(run.device, memory_format=layout)  # type: ignore[call-overload]
 
 
-def _working_copy(args: Args, module: Any) -> Any:
-    """What acts and takes gradients: `module` itself, or with --full-bfloat16 a rounded copy.
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """Queue a copy without waiting for the device. Frames travel as bytes."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
-    Adam's steps are too small for bfloat16, so `module` keeps the weights that learn and are saved.
-    """
+
+def working_copy(master: nn.Module, optimizer: torch.optim.Optimizer, args: Args) -> Any:
+    """`master`; or with --full-bfloat16 a rounded copy, as Adam's steps are too small for that."""
     if not args.full_bfloat16:
-        return module
-    working = copy.deepcopy(module)
-    for weight in working.parameters():
-        weight.data = weight.data.bfloat16()
+        return master
+    working = copy.deepcopy(master)
+    originals = dict(zip(working.parameters(), master.parameters(), strict=True))
+
+    def pass_gradient_on(rounded: Any) -> None:
+        originals[rounded].grad, rounded.grad = rounded.grad.float(), None
+
+    def round_again(*_: object) -> None:
+        for rounded, original in originals.items():
+            rounded.data.copy_(original.data)
+
+    for rounded in originals:
+        rounded.data = rounded.data.bfloat16()
+        rounded.register_post_accumulate_grad_hook(pass_gradient_on)
+    optimizer.register_step_post_hook(round_again)
+    optimizer.register_load_state_dict_post_hook(round_again)
     return working
 
 
-class _Update(_Graphed):
-    """A gradient step on `objective`, which gives a loss and named tensors. Returns the latter.
+def graphed(function: Callable[..., Any], args: Args) -> Callable[..., Any]:
+    """With --cuda-graphs, replay a recording: it runs no Python, and overwrites its last output."""
+    if not args.cuda_graphs:
+        return function
+    stream, calls, graphs = torch.cuda.Stream(), Counter[object](), {}
 
-    `objective` computes with `working`, the `_working_copy` of the module that `optimizer` trains.
-    No shape depends on the data and nothing is read back, so the host never waits for the device.
-    """
+    def replay(*inputs: Any) -> Any:
+        shapes = tuple(getattr(leaf, "shape", leaf) for leaf in tree_leaves(inputs))
+        calls[shapes] += 1
+        if calls[shapes] <= 3:  # Lazy set-up, such as Adam's moments, must not be recorded.
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                outputs = function(*inputs)
+            torch.cuda.current_stream().wait_stream(stream)
+            return outputs
+        if shapes not in graphs:
+            graph, slots = torch.cuda.CUDAGraph(), tree_map_only(Tensor, torch.clone, inputs)
+            with torch.cuda.graph(graph, stream=stream):
+                graphs[shapes] = graph, slots, function(*slots)
+        graph, slots, outputs = graphs[shapes]
+        for slot, given in zip(tree_leaves(slots), tree_leaves(inputs), strict=True):
+            if isinstance(slot, Tensor):
+                slot.copy_(given)
+        graph.replay()
+        return outputs
 
-    def __init__(
-        self,
-        args: Args,
-        objective: Callable[..., tuple[Tensor, dict[str, Tensor]]],
-        optimizer: torch.optim.Optimizer,
-        working: nn.Module,
-        max_grad_norm: float | None = None,
-    ) -> None:
-        super().__init__(self._step, args.cuda_graphs)
-        self.objective = torch.compile(objective, dynamic=False) if args.compile else objective
-        self.optimizer, self.max_grad_norm = optimizer, max_grad_norm
-        pairs = zip(optimizer.param_groups[0]["params"], working.parameters(), strict=True)
-        self.copies = [(weight, rounded) for weight, rounded in pairs if rounded is not weight]
-        self._round(self.copies)  # A checkpoint may have been loaded since the copy was made.
-
-    @torch.no_grad()
-    def _round(self, copies: list[tuple[Tensor, nn.Parameter]]) -> None:
-        for weight, rounded in copies:
-            rounded.copy_(weight)
-
-    def _step(self, *inputs: Tensor) -> dict[str, Tensor]:
-        (group,) = self.optimizer.param_groups
-        group["capturable"] = self.stream is not None and torch.cuda.is_current_stream_capturing()
-        self.optimizer.zero_grad()
-        loss, outputs = self.objective(*inputs)
-        loss.backward()
-        for weight, rounded in self.copies:
-            if rounded.grad is not None:
-                weight.grad, rounded.grad = rounded.grad.float(), None
-        if self.max_grad_norm:
-            nn.utils.clip_grad_norm_(group["params"], self.max_grad_norm)
-        self.optimizer.step()
-        self._round([pair for pair in self.copies if pair[0].grad is not None])
-        return {name: tensor.detach() for name, tensor in outputs.items()}
+    return replay
 
 
-def _prepare(args: Args, module: nn.Module, device: torch.device, scope: ExitStack) -> None:
-    """Put `module` on the device, with the fast paths that `args` ask for."""
-    if args.cuda_graphs and (args.plain or device.type != "cuda"):
-        _stop("--cuda-graphs needs a GPU, and does not go with --plain or --no-cuda")
-    if args.full_bfloat16 and (args.plain or args.bfloat16):
-        _stop("--full-bfloat16 does not go with --plain or --bfloat16")
-    if args.full_bfloat16 and not _has_bfloat16(device):
-        _stop(f"--full-bfloat16 needs bfloat16 in hardware, which this {device.type} device lacks")
-    if not args.plain:
-        _tune_cpu(scope)
-    _place(module, device, args.plain, args.bfloat16)
+def on_arrays(function: Callable[[Tensor], Tensor], run: "Run", rows: int) -> Any:
+    """`function` of an array. Evaluation's batches keep shrinking, so only `rows` get a graph."""
+    fast = graphed(function, run.args)
+    return lambda array: (fast if len(array) == rows else function)(upload(array, run.device))
 
 
-# Run folder: settings, logs, checkpoints. Nothing from here to `train` affects what is learnt.
+def accelerate(update: Callable[..., Any], optimizer: Any, args: Args) -> Any:
+    """`update`, compiled and recorded as a CUDA graph if the flags ask for that."""
+    if args.compile:
+        optimizer.step = torch.compiler.disable(optimizer.step)  # It is already one kernel.
+        update = torch.compile(update, dynamic=False)
 
-_FORMAT_VERSION = 1
-_NOT_SETTINGS = """run_dir checkpoint_seconds allow_edited_script cuda compile cuda_graphs track
-    wandb_project_name"""
+    def detached(*inputs: Any) -> Any:
+        recording = args.cuda_graphs and torch.cuda.is_current_stream_capturing()
+        optimizer.param_groups[0]["capturable"] = recording
+        return tree_map_only(Tensor, Tensor.detach, update(*inputs))
 
-
-def _settings(args: Args) -> dict[str, Any]:
-    """What affects the result. None and False are left out, so a new flag changes no old run."""
-    settings = {
-        name: value
-        for name, value in asdict(args).items()
-        if name not in _NOT_SETTINGS.split() and value is not None and value is not False
-    }
-    if "experts" in settings:
-        weights = [Path(folder, "model.safetensors") for folder in settings["experts"]]
-        settings["experts"] = [hashlib.sha256(file.read_bytes()).hexdigest() for file in weights]
-    return dict(json.loads(json.dumps(settings)))
+    return graphed(detached, args)
 
 
-def _provenance(device: torch.device) -> dict[str, Any]:
+FORMAT_VERSION = 1
+LOGGING_FLAGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity"}
+MACHINE_FLAGS = {"cuda", "compile", "cuda_graphs", "checkpoint_seconds", "allow_edited_script"}
+
+
+def run_settings(args: Args) -> dict[str, Any]:
+    """What affects the result, less the flags that are off and the keywords at their defaults."""
+    settings = {}
+    for field in fields(args):
+        value = getattr(args, field.name)
+        idle = value == field.default if field.kw_only else value is None or value is False
+        if not idle and field.name not in LOGGING_FLAGS | MACHINE_FLAGS:
+            settings[field.name] = value
+    return dict(json.loads(json.dumps(settings, default=str)))
+
+
+def provenance(device: torch.device) -> dict[str, Any]:
     git = ["git", "-C", str(Path(__file__).parent), "rev-parse", "HEAD"]
     commit = shutil.which("git") and subprocess.run(git, capture_output=True, text=True).stdout
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     packages = [name for name in ("torch", "numpy", "envpool") if name in sys.modules]
+    versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in packages}
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    hardware = {"cpu": cpu[1] if cpu else platform.machine(), "threads": torch.get_num_threads()}
+    hardware["gpu"] = torch.cuda.get_device_name(device) if device.type == "cuda" else None
     return {
-        "git_commit": commit.strip() if commit else None,
-        "versions": {"python": platform.python_version()}
-        | {name: metadata.version(name) for name in packages},
-        "hardware": {
-            "cpu": cpu[1] if cpu else platform.machine(),
-            "threads": torch.get_num_threads(),
-            "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
-        },
+        "git_commit": (commit or "").strip() or None,
+        "versions": versions,
+        "hardware": hardware,
     }
 
 
-def _write_atomically(path: Path, write: Callable[[Path], object]) -> None:
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """A temporary file, which takes the place of `path` once it is whole and on the disk."""
     unfinished = path.with_name(f".{path.name}.tmp")
-    try:
-        write(unfinished)
-        with unfinished.open("rb") as file:
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
-        unfinished.unlink(missing_ok=True)
-        _stop(f"cannot write {path} (is the disk full?); any earlier one is kept: {error}")
+    with stop_on(Exception, f"cannot write {path} (is the disk full?); any earlier one is kept"):
+        try:
+            yield unfinished
+            with unfinished.open("rb") as file:
+                os.fsync(file.fileno())
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
 
 
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    text = json.dumps(content, indent=1, default=str)
-    _write_atomically(path, lambda file: file.write_text(text))
-
-
-def _read(path: Path, reader: Callable[[Path], Any]) -> Any:
-    try:
+def read(path: Path, reader: Callable[[Path], Any]) -> Any:
+    with stop_on(Exception, f"cannot read {path}, which is left as it is"):
         return reader(path)
-    except Exception as error:  # Each reader has its own errors for a damaged file.
-        _stop(f"cannot read {path}, which is left as it is: {str(error).partition(chr(10))[0]}")
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
-    config = dict(_read(folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))))
-    if (found := config.get("format_version")) != _FORMAT_VERSION:
-        _stop(f"{folder} has format version {found}; this script reads version {_FORMAT_VERSION}")
+def read_config(folder: Path) -> dict[str, Any]:
+    config = dict(read(folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))))
+    if (found := config.get("format_version")) != FORMAT_VERSION:
+        stop(f"{folder} has format version {found}; this script reads version {FORMAT_VERSION}")
     return config
 
 
-class _Run(ExitStack):
+class Run(ExitStack):
     """A locked run folder. `step`, `notes` and whatever is attached survive an interruption."""
 
-    def __init__(self, args: Args, total_steps: int) -> None:
+    def __init__(self, args: Args, total_steps: int, **more_settings: Any) -> None:
         super().__init__()
-        self.args, self.total_steps, self.settings = args, total_steps, _settings(args)
+        self.args, self.total_steps = args, total_steps
+        self.settings = run_settings(args) | more_settings
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         self.sha256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
         digest = hashlib.sha256(f"{self.settings}{self.sha256}".encode()).hexdigest()[:10]
-        name = f"{self.settings.get('env_id', '')}__{Args._algorithm}__{args.seed}__{digest}"
-        self.dir = Path(args.run_dir or Path("runs", name.lstrip("_"))).expanduser()
+        name = f"{self.settings.get('env_id', '')}__{args.exp_name}__{args.seed}__{digest}"
+        self.dir = Path(
+            args.run_dir or Path("runs", name.lstrip("_").replace("/", "-"))
+        ).expanduser()
+        self.checkpoint, self.signal, self.parts = self.dir / "checkpoint.pt", 0, dict[str, Any]()
 
     def begin(self) -> bool:
-        """Lock the folder and take up its checkpoint. False if the run is already finished."""
-        try:
-            self.dir.mkdir(parents=True, exist_ok=True)
+        """Lock the folder and read its checkpoint. False if the run is already finished."""
+        self.enter_context(stop_on(OSError, f"cannot use {self.dir}; any checkpoint is kept"))
+        self.dir.mkdir(parents=True, exist_ok=True)
+        with stop_on(BlockingIOError, f"another process is training in {self.dir}"):
             lock = self.enter_context((self.dir / ".lock").open("w"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            _stop(f"another process is training in {self.dir}")
-        except OSError as error:
-            _stop(f"cannot use {self.dir} as a run folder: {error.strerror}")
-        self._refuse_other_runs()
-        self._remove(".*.tmp")
+        if (self.dir / "config.json").exists():
+            config = read_config(self.dir)
+            old = config["settings"] | {"algorithm": config["algorithm"]}
+            new = self.settings | {"algorithm": Args.algorithm}
+            if names := [name for name in old | new if old.get(name) != new.get(name)]:
+                changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
+                stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
+        elif any(self.dir.glob("[!.]*")):
+            stop(f"{self.dir} is neither empty nor a run folder")
+        for unfinished in self.dir.glob(".*.tmp"):
+            unfinished.unlink()
         if (self.dir / "result.json").exists():
             for weights in self.dir.glob("model.safetensors"):
-                _read(weights, partial(safetensors.safe_open, framework="pt"))
-            self._remove("checkpoint.pt")
+                read(weights, safetensors.torch.load_file)
+            self.checkpoint.unlink(missing_ok=True)
             print(f"{self.dir} is finished")
             return False
-        self.saved = self._starting_point()
-        self.step: int = self.saved["step"]
-        self.notes: dict[str, Any] = self.saved["notes"]
-        self.callback(self._clear_false_start)
-        self._open_logs()
+        self.saved: dict[str, Any] = {"step": 0, "notes": {}, "resumes": [], "seconds": 0}
+        if self.checkpoint.exists():
+            load = partial(torch.load, map_location="cpu", weights_only=True)
+            self.saved = read(self.checkpoint, load)
+            if self.saved["script_sha256"] != self.sha256 and not self.args.allow_edited_script:
+                stop(f"this script changed since {self.checkpoint}: pass --allow-edited-script")
+            resume = {"step": self.saved["step"], "script_sha256": self.sha256}
+            self.saved["resumes"].append(resume | provenance(self.device))
+        self.step, self.notes = self.saved["step"], self.saved["notes"]
         self.last_saved = time.monotonic()
         self.zero = np.array([self.last_saved, time.process_time()]) - self.saved["seconds"]
-        self.signal: int = 0
         for number in (signal.SIGINT, signal.SIGTERM):
-            self.callback(signal.signal, number, signal.signal(number, self._note_signal))
-        if getattr(self.args, "learning_starts", 0) >= self.args.total_timesteps:
-            self.bar.write("warning: --learning-starts is not below --total-timesteps", sys.stderr)
+            self.callback(signal.signal, number, signal.signal(number, self.note_signal))
         return True
 
-    def __exit__(self, *failure: Any) -> None:
-        try:
-            super().__exit__(*failure)
-            error = failure[1]
-        except OSError as closing:
-            error = closing
-        if isinstance(error, OSError):
-            _stop(f"{error}; any checkpoint in {self.dir} is kept, and the same command resumes")
-
-    def _note_signal(self, number: int, _frame: object) -> None:
+    def note_signal(self, number: int, _frame: object) -> None:
         self.signal = number
         if number == signal.SIGINT:  # A second Ctrl-C does not wait for the checkpoint.
             signal.signal(number, signal.SIG_DFL)
 
-    def _remove(self, *patterns: str) -> None:
-        for file in [file for pattern in patterns for file in self.dir.glob(pattern)]:
-            file.unlink()
-
-    def _clear_false_start(self) -> None:
-        """A run refused before its first step leaves the folder free for corrected settings."""
-        if not self.step and not (self.dir / "checkpoint.pt").exists():
-            self._remove("events.out.tfevents.*", "episodes.csv", "config.json")
-
-    def _refuse_other_runs(self) -> None:
-        if (self.dir / "config.json").exists():
-            config = _read_config(self.dir)
-            old = config["settings"] | {"algorithm": config["algorithm"]}
-            new = self.settings | {"algorithm": Args._algorithm}
-            if names := [name for name in old | new if old.get(name) != new.get(name)]:
-                changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
-                _stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
-        elif any(not file.name.startswith(".") for file in self.dir.iterdir()):
-            _stop(f"{self.dir} is neither empty nor a run folder")
-
-    def _starting_point(self) -> dict[str, Any]:
-        load = partial(torch.load, map_location="cpu", weights_only=True)
-        if (checkpoint := self.dir / "checkpoint.pt").exists():
-            saved: dict[str, Any] = _read(checkpoint, load)
-            if saved["script_sha256"] != self.sha256 and not self.args.allow_edited_script:
-                _stop(f"this script changed since {checkpoint}: pass --allow-edited-script")
-            resume = {"step": saved["step"], "script_sha256": self.sha256}
-            saved["resumes"].append(resume | _provenance(self.device))
-            return saved
-        config = {"format_version": _FORMAT_VERSION, "algorithm": Args._algorithm}
-        config |= {"args": asdict(self.args), "settings": self.settings}
-        config |= {"script_sha256": self.sha256} | _provenance(self.device)
-        _write_json(self.dir / "config.json", config)
-        return {"step": 0, "notes": {}, "parts": {}, "resumes": [], "seconds": 0, "csv_bytes": 0}
-
-    def _open_logs(self) -> None:
-        self.csv = self.enter_context((self.dir / "episodes.csv").open("a", newline=""))
-        if self.csv.tell() < self.saved["csv_bytes"]:
-            _stop(f"{self.csv.name} is shorter than when the checkpoint was saved")
-        self.csv.truncate(self.saved["csv_bytes"])  # Rows after the checkpoint are played again.
-        self.episodes = csv.writer(self.csv, lineterminator="\n")
-        if not self.saved["csv_bytes"]:
-            self.episodes.writerow(["step", "agent", "task", "split", "return", "length"])
-        if self.args.track:
-            try:
-                import wandb
-            except ImportError:
-                _stop("--track needs Weights & Biases: pip install wandb")
-            start = partial(wandb.init, project=self.args.wandb_project_name, sync_tensorboard=True)
-            self.callback(start(name=self.dir.name, config=self.settings).finish)
-        self.board = self.enter_context(SummaryWriter(str(self.dir), purge_step=self.step + 1))
-        print(f"{'resuming' if self.step else 'training'} in {self.dir}", flush=True)
-        self.bar = self.enter_context(tqdm(total=self.total_steps, initial=self.step, unit="step"))
-
     def attach(self, **parts: Any) -> None:
         """Name the modules, optimisers, replays and generators to save, and restore them."""
+        if not self.parts:  # Only now, so that a refused run leaves its folder free.
+            self.open_logs()
         self.parts = parts
         for name, state in self.saved.pop("parts", {}).items():
             if isinstance(parts[name], np.random.Generator):
@@ -949,17 +930,47 @@ class _Run(ExitStack):
             else:
                 parts[name].load_state_dict(state)
 
+    def open_logs(self) -> None:
+        args, logged = self.args, self.saved.get("csv_bytes", 0)
+        if args.track:
+            with stop_on(ImportError, "--track needs Weights & Biases: pip install wandb"):
+                import wandb
+            where = {"project": args.wandb_project_name, "entity": args.wandb_entity}
+            about = {"name": self.dir.name, "config": self.settings, "sync_tensorboard": True}
+            self.callback(wandb.init(**where, **about).finish)
+        if not logged:
+            config = {"format_version": FORMAT_VERSION, "algorithm": Args.algorithm}
+            config |= {
+                "args": asdict(args),
+                "settings": self.settings,
+                "script_sha256": self.sha256,
+            }
+            with writing(self.dir / "config.json") as file:
+                file.write_text(json.dumps(config | provenance(self.device), indent=1, default=str))
+        self.csv = self.enter_context((self.dir / "episodes.csv").open("a", newline=""))
+        if self.csv.tell() < logged:
+            stop(f"{self.csv.name} is shorter than when the checkpoint was saved")
+        self.csv.truncate(logged)  # Rows after the checkpoint are played again.
+        self.episodes = csv.writer(self.csv, lineterminator="\n")
+        if not logged:
+            self.episodes.writerow(["step", "agent", "task", "split", "return", "length"])
+        self.board = self.enter_context(SummaryWriter(str(self.dir), purge_step=self.step + 1))
+        if getattr(args, "learning_starts", 0) >= args.total_timesteps:
+            print("warning: --learning-starts is not below --total-timesteps", file=sys.stderr)
+        print(f"{'resuming' if self.step else 'training'} in {self.dir}", flush=True)
+        self.bar = self.enter_context(tqdm(total=self.total_steps, initial=self.step, unit="step"))
+
     def seconds(self) -> list[float]:
         """Wall and CPU time spent training, over all the attempts."""
         return list((np.array([time.monotonic(), time.process_time()]) - self.zero).tolist())
 
-    def log(self, scalars: dict[str, Any]) -> None:
-        for tag, value in (scalars | {"charts/SPS": self.step / self.seconds()[0]}).items():
-            self.board.add_scalar(tag, float(value), self.step)
-
-    def require_finite(self, loss: float) -> None:
-        if not math.isfinite(loss):
-            _stop(f"the loss is {loss} at step {self.step}: try a lower --learning-rate")
+    def log(self, group: str, **values: Any) -> None:
+        """Send each value's mean to TensorBoard, as group/name."""
+        for name, value in values.items():
+            self.board.add_scalar(
+                f"{group}/{name}", torch.as_tensor(value).double().mean(), self.step
+            )
+        self.board.add_scalar("charts/SPS", self.step / self.seconds()[0], self.step)
 
     def tick(self) -> None:
         """Call wherever the run could resume: saves when due, and before a signal ends it."""
@@ -974,7 +985,8 @@ class _Run(ExitStack):
             name: p.bit_generator.state if isinstance(p, np.random.Generator) else p.state_dict()
             for name, p in self.parts.items()
         }
-        _write_atomically(self.dir / "checkpoint.pt", partial(torch.save, state))
+        with writing(self.checkpoint) as file:
+            torch.save(state, file)
         self.last_saved = time.monotonic()
         if self.signal:
             self.bar.close()
@@ -987,139 +999,40 @@ class _Run(ExitStack):
         self.csv.flush()
         os.fsync(self.csv.fileno())
         weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
-        content = safetensors.torch.save(weights, {"about": json.dumps(about)})
-        _write_atomically(self.dir / "model.safetensors", lambda file: file.write_bytes(content))
+        with writing(self.dir / "model.safetensors") as file:
+            file.write_bytes(safetensors.torch.save(weights, {"about": json.dumps(about)}))
         wall, cpu = self.seconds()
         result = {"scores": scores, "steps": self.step, "wall_seconds": wall, "cpu_seconds": cpu}
-        _write_json(self.dir / "result.json", result | {"resumes": self.saved["resumes"]})
-        self._remove("checkpoint.pt")
+        with writing(self.dir / "result.json") as file:
+            file.write_text(json.dumps(result | {"resumes": self.saved["resumes"]}, indent=1))
+        self.checkpoint.unlink(missing_ok=True)
         self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
 
 
-def _log_episodes(
-    run: _Run, task: str, split: str, episodes: list[tuple[float, int]]
-) -> float | None:
+def log_episodes(run: Run, task: dict[str, Any], split: str, episodes: list[Any]) -> float | None:
     """Record raw returns and lengths. Returns the mean return, if there is one."""
     if not episodes:
         return None
-    run.episodes.writerows([run.step, run.args.seed, task, split, *episode] for episode in episodes)
+    run.episodes.writerows([run.step, run.args.seed, task["name"], split, *e] for e in episodes)
     score, length = np.mean(episodes, 0).tolist()
-    prefix = "charts/episodic" if split == "train" else f"charts/{split}"
-    run.log({f"{prefix}_return": score, f"{prefix}_length": length})
+    prefix = "episodic" if split == "train" else split
+    run.log("charts", **{f"{prefix}_return": score, f"{prefix}_length": length})
     return float(score)
 
 
-def _score_split(
-    run: _Run,
-    task: dict[str, Any],
-    split: str,
-    episodes: int,
-    policy: Callable[[np.random.Generator, np.ndarray], np.ndarray],
-) -> float | None:
-    """Evaluate on fresh environments, with randomness that training never draws on."""
-    if not episodes:
-        return None
-    seed = [run.args.seed, run.step, *split.encode()]
-    make_games = partial(_Games, task["env_id"], task["options"], seed=seed)
-    act = partial(policy, np.random.default_rng(seed))
-    with tqdm(total=episodes, desc=split, unit="episode", position=0, leave=False) as bar:
-        played = _evaluate(make_games, act, episodes, run.tick, bar.update)
-    return _log_episodes(run, task["name"], split, played)
-
-
-def _save_states(run: _Run, replay: _Replay, count: int, rng: np.random.Generator) -> int:
-    """Write up to `count` distinct states, since repeats would leak across a classifier's folds."""
+def save_states(run: Run, replay: Replay, rng: np.random.Generator) -> int:
+    """Write distinct states, since repeats would leak across a classifier's folds. Counts them."""
     distinct: dict[bytes, int] = {}
     for slot in rng.permutation(np.flatnonzero(replay.tree.priorities))[:, None]:
         distinct.setdefault(hashlib.sha256(replay.observations(slot).tobytes()).digest(), slot[0])
-        if len(distinct) == count:
+        if len(distinct) == run.args.saved_states:
             break
-    slots, content = np.array(list(distinct.values())), io.BytesIO()
-    np.savez_compressed(
-        content, observations=replay.observations(slots), actions=replay.actions[slots]
-    )
-    _write_atomically(run.dir / "states.npz", lambda file: file.write_bytes(content.getbuffer()))
+    slots = np.array(list(distinct.values()))
+    with writing(run.dir / "states.npz") as path, path.open("wb") as file:
+        np.savez_compressed(
+            file, observations=replay.observations(slots), actions=replay.actions[slots]
+        )
     return len(slots)
-
-
-def _times_due(step: int, envs: int, period: int) -> int:
-    """How many multiples of `period` the last `envs` steps passed: ratios ignore --num-envs."""
-    return step // period - (step - envs) // period
-
-
-def _prioritise(
-    run: _Run, replay: _Replay, slots: np.ndarray, losses: Tensor, alpha: float
-) -> float:
-    """Read back an update that the next action must wait for anyway. Returns its mean loss."""
-    on_host = losses.numpy(force=True)
-    run.require_finite(mean := float(on_host.mean()))
-    replay.prioritise(slots, on_host, alpha)
-    return mean
-
-
-def train(args: Args) -> Path:
-    """Train, or resume, one expert. Returns its run folder."""
-    task, run = _expert_task(args), _Run(args, args.total_timesteps)
-    with run:
-        if not run.begin():
-            return run.dir
-        device = run.device
-        games = _Games(
-            args.env_id, task["options"], args.num_envs, [args.seed, run.step, args.level or 0]
-        )
-        layout = _layout(games, args.encoder)
-        # One seed on two tasks gives two unrelated networks, as two separate runs would.
-        rng = np.random.default_rng([args.seed, *task["name"].encode()])
-        torch.manual_seed(rng.integers(2**63))
-        network = ExpertNetwork(**layout)
-        _prepare(args, network, device, run)
-        working = _working_copy(args, network)
-        target = copy.deepcopy(working)
-        optimizer = torch.optim.Adam(
-            network.parameters(), args.learning_rate, eps=1.5e-4, fused=not args.plain
-        )
-        replay = _Replay(
-            min(args.buffer_size, 2 * args.total_timesteps + 16 * args.num_envs), games
-        )
-        run.attach(network=network, target=target, optimizer=optimizer, replay=replay, rng=rng)
-        replay.start(np.arange(args.num_envs), games.observations)
-        update = _Update(args, partial(_expert_objective, working, target), optimizer, working)
-        policy = _Graphed(working, args.cuda_graphs)
-
-        def learn() -> float:
-            slots, weights = replay.sample(args.batch_size, 0.5, rng)
-            batch = _n_step_transitions(replay, slots, args.n_step, args.gamma, device)
-            losses = update(*_upload(device, weights), *batch)["rows"]
-            return _prioritise(run, replay, slots, losses, 0.5)
-
-        while run.step < args.total_timesteps:
-            run.tick()
-            epsilon = _epsilon(args, run.step)
-            actions = _act(policy, device, games.actions, rng, epsilon, games.observations)
-            step = games.step(actions)
-            replay.add(actions, step, step.terminated, games.observations)
-            run.step += args.num_envs
-            _log_episodes(run, task["name"], "train", step.episodes)
-            if run.step > args.learning_starts:
-                for _ in range(_times_due(run.step, args.num_envs, args.train_frequency)):
-                    loss = learn()
-                    if _times_due(run.step, args.num_envs, 100 * args.train_frequency):
-                        run.log({"losses/td_loss": loss, "charts/epsilon": epsilon})
-            if _times_due(run.step, args.num_envs, args.target_network_frequency):
-                target.load_state_dict(network.state_dict())
-
-        act = partial(_act, working, device, games.actions)
-        score = _score_split(
-            run, task, "eval", args.final_episodes, lambda rng, seen: act(rng, 0.001, seen)
-        )
-        scores = {
-            "eval": score,
-            "distinct_states": _save_states(run, replay, args.saved_states, rng),
-        }
-        run.finish(
-            network, {"network": layout, "tasks": [task | {"actions": games.actions}]}, scores
-        )
-    return run.dir
 
 
 def main() -> None:

@@ -8,12 +8,21 @@ import torch
 from torch import Tensor, nn
 
 from algos.c51_pendulum_madelon import StackedC51
-from algos.distill_amn import _read_weights, _stop
 from algos.ppo_cssc import PPONetwork
 from algos.rainbow_cssc import RainbowNetwork
-from algos.rainbow_expert import ExpertNetwork, _Games, _place
+from algos.rainbow_expert import ExpertNetwork, Games
+from analysis.files import read_weights, stop
+from analysis.play import start_games
 
-_NETWORKS: dict[str, type[ExpertNetwork | RainbowNetwork | PPONetwork]] = {
+__all__ = [
+    "PendulumAgent",
+    "PixelAgent",
+    "features_and_actions",
+    "load_pendulum_agents",
+    "load_pixel_agent",
+]
+
+NETWORKS: dict[str, type[ExpertNetwork | RainbowNetwork | PPONetwork]] = {
     "rainbow_expert": ExpertNetwork,
     "distill_amn": ExpertNetwork,
     "rainbow_cssc": RainbowNetwork,
@@ -21,11 +30,11 @@ _NETWORKS: dict[str, type[ExpertNetwork | RainbowNetwork | PPONetwork]] = {
 }
 
 
-def _device_of(module: nn.Module) -> torch.device:
+def device_of(module: nn.Module) -> torch.device:
     return next(module.parameters(), torch.zeros(())).device
 
 
-def _pick_device(cuda: bool) -> torch.device:
+def pick_device(cuda: bool) -> torch.device:
     return torch.device("cuda" if cuda and torch.cuda.is_available() else "cpu")
 
 
@@ -49,34 +58,43 @@ class PixelAgent(nn.Module):
     @torch.no_grad()
     def act(self, rng: np.random.Generator, observations: np.ndarray) -> np.ndarray:
         """As in evaluation: PPO samples its policy, the others are greedy with ε = 0.001."""
-        values = self(torch.from_numpy(observations).to(_device_of(self))).cpu().numpy()
+        values = self(torch.from_numpy(observations).to(device_of(self))).cpu().numpy()
         if isinstance(self.network, PPONetwork):
             return (values + rng.gumbel(size=values.shape)).argmax(1)
         explores = rng.random(len(values)) < 0.001
         return np.where(explores, rng.integers(values.shape[1], size=len(values)), values.argmax(1))
 
-    def _games(self, count: int, seed: int = 0, **options: int) -> _Games:
-        return _Games(self.task["env_id"], self.task["options"] | options, count, [seed, 2, 2])
+
+def games_of(agent: PixelAgent, count: int, seed: int = 0, **options: int) -> Games:
+    """Fresh environments of the agent's task, with some of EnvPool's options changed."""
+    return start_games(agent.task["env_id"], agent.task["options"] | options, count, [seed, 2, 2])
+
+
+def channels_last(network: nn.Module, device: torch.device) -> None:
+    """Move `network`, into the layout that convolves fastest."""
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def load_pixel_agent(run: Path, task: str | None = None, cuda: bool = True) -> PixelAgent:
     """A finished pixel run, noise off. `task` picks among a student's; by default its first."""
-    weights, about, algorithm = _read_weights(Path(run).expanduser(), *_NETWORKS)
+    weights, about, algorithm = read_weights(Path(run).expanduser(), *NETWORKS)
     tasks = {each["name"]: each for each in about["tasks"]}
     if task is not None and task not in tasks:
-        _stop(f"{run} has no task {task!r}, only {', '.join(tasks)}")
-    network = _NETWORKS[algorithm](**about["network"])
+        stop(f"{run} has no task {task!r}, only {', '.join(tasks)}")
+    network = NETWORKS[algorithm](**about["network"])
     network.load_state_dict(weights)
-    _place(network, _pick_device(cuda))
+    channels_last(network, pick_device(cuda))
     return PixelAgent(network, tasks[task or next(iter(tasks))]).eval().requires_grad_(False)
 
 
 class PendulumAgent(nn.Module):
     """One member of a population. Observations are [B, 30]."""
 
-    def __init__(self, weights: dict[str, Tensor], seed: int, levels: list[int]) -> None:
+    def __init__(
+        self, weights: dict[str, Tensor], seed: int, levels: list[int], **layout: Any
+    ) -> None:
         super().__init__()
-        self.network, self.seed, self.levels = StackedC51(1), seed, levels
+        self.network, self.seed, self.levels = StackedC51(1, **layout), seed, levels
         self.network.load_state_dict(weights)
 
     def forward(self, observations: Tensor) -> Tensor:
@@ -91,10 +109,11 @@ class PendulumAgent(nn.Module):
 def load_pendulum_agents(run: Path) -> list[PendulumAgent]:
     """Every expert or student of a finished pendulum run."""
     scripts = ("c51_pendulum_madelon", "distill_pendulum_madelon")
-    weights, about, _ = _read_weights(Path(run).expanduser(), *scripts)
+    weights, about, _ = read_weights(Path(run).expanduser(), *scripts)
+    agents = about.pop("agents")
     return [
-        PendulumAgent({name: layer[i, None] for name, layer in weights.items()}, **agent)
-        for i, agent in enumerate(about["agents"])
+        PendulumAgent({name: layer[i, None] for name, layer in weights.items()}, **agent, **about)
+        for i, agent in enumerate(agents)
     ]
 
 
@@ -105,7 +124,7 @@ def features_and_actions(
     """The agent's features [N, D] and its own greedy actions [N]."""
     features, actions = [], []
     for batch in torch.from_numpy(states).split(256):
-        batch = batch.to(_device_of(agent))
+        batch = batch.to(device_of(agent))
         features.append(agent.features(batch).cpu())
         actions.append(agent(batch).argmax(1).cpu())
     return torch.cat(features).numpy(), torch.cat(actions).numpy()

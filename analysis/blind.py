@@ -4,14 +4,15 @@ python -m analysis.blind bigfish --start-level 1 --num-levels 1
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import tyro
 
-from algos.rainbow_expert import _evaluate, _Games, _is_atari, _stop, resolve_env_id
+from algos.rainbow_expert import resolve_env_id
+from analysis.files import stop
 from analysis.intervals import Interval, mean_interval
+from analysis.play import episode_returns, is_atari, start_games
 
 __all__ = ["BlindPlay", "blind_play"]
 
@@ -32,14 +33,13 @@ def blind_play(env_id: str, options: dict[str, Any], episodes: int = 256) -> Bli
     """
 
     def returns(policy: Callable[[int], np.ndarray], count: int, stream: int) -> np.ndarray:
-        games = partial(_Games, env_id, options, seed=[stream, 3, 3])
-        played = _evaluate(games, lambda seen: policy(len(seen)), count, tick=lambda: None)
-        return np.array(played)[:, 0]
+        seed = [stream, 3, 3]
+        return episode_returns(lambda seen: policy(len(seen)), env_id, options, count, seed)
 
     def hold(action: int, count: int, stream: int) -> np.ndarray:
         return returns(lambda size: np.full(size, action), count, stream)
 
-    actions, rng = _Games(env_id, options, 1, [0]).actions, np.random.default_rng(0)
+    actions, rng = start_games(env_id, options, 1, [0]).actions, np.random.default_rng(0)
     # One Procgen level is deterministic, so a constant action always plays the same episode.
     trials, scored = (1, 2) if options.get("num_levels") == 1 else (-(-episodes // 4), episodes)
     best = int(np.argmax([hold(action, trials, stream=0).mean() for action in range(actions)]))
@@ -47,7 +47,7 @@ def blind_play(env_id: str, options: dict[str, Any], episodes: int = 256) -> Bli
     return BlindPlay(mean_interval(random), mean_interval(hold(best, scored, stream=1)), best)
 
 
-def _main(game: str, /, start_level: int = 0, num_levels: int = 0, episodes: int = 256) -> None:
+def main(game: str, /, start_level: int = 0, num_levels: int = 0, episodes: int = 256) -> None:
     """Print the returns of the random policy and of the best constant action.
 
     Args:
@@ -57,20 +57,20 @@ def _main(game: str, /, start_level: int = 0, num_levels: int = 0, episodes: int
         episodes: episodes that score each policy, up to 100,000
     """
     if not 2 <= episodes <= 100_000:
-        _stop(f"--episodes must be from 2 to 100,000, not {episodes}")
+        stop(f"--episodes must be from 2 to 100,000, not {episodes}")
     if min(start_level, num_levels) < 0 or start_level + num_levels >= 2**31:
-        _stop("--start-level and --num-levels must be 0 or more, and their sum below 2³¹")
+        stop("--start-level and --num-levels must be 0 or more, and their sum below 2³¹")
     env_id, options = resolve_env_id(game), {"start_level": start_level, "num_levels": num_levels}
-    if _is_atari(env_id):
+    if is_atari(env_id):
         if start_level or num_levels:
-            _stop(f"{env_id} is an Atari game, which has no levels to choose")
+            stop(f"{env_id} is an Atari game, which has no levels to choose")
         options = {}
     elif start_level and not num_levels:
-        _stop("--start-level needs --num-levels, since 0 is all the levels")
+        stop("--start-level needs --num-levels, since 0 is all the levels")
     blind = blind_play(env_id, options, episodes)
     for name, score in (("random", blind.random), (f"action {blind.action}", blind.constant)):
         print(f"{name}: {score.mean:.2f} [{score.low:.2f}, {score.high:.2f}], {score.n} episodes")
 
 
 if __name__ == "__main__":
-    tyro.cli(_main)
+    tyro.cli(main)

@@ -10,46 +10,48 @@ import pandas as pd
 import tyro
 from matplotlib.figure import Figure
 
-from algos.rainbow_cssc import _read_config, _stop
-from analysis import _style
-from analysis.episodes import _curves, _final_returns, read_episodes
+from analysis import style
+from analysis.episodes import final_returns, mean_curves, read_episodes
+from analysis.files import read_config, stop
 from analysis.intervals import difference_interval
 
+__all__ = ["compare"]
 
-def _read_arm(runs: Sequence[Path], arm: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+
+def read_arm(runs: Sequence[Path], arm: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Curves and final scores, with `unit` telling independent agents apart."""
     curves, finals, seen = [], [], dict[str, Path]()
     for run in runs:
-        episodes, config = read_episodes(run), _read_config(run)
+        episodes, config = read_episodes(run), read_config(run)
         # Two copies of one run are one unit, and would narrow the interval for nothing.
         if (identity := f"{config['settings']}{config['script_sha256']}") in seen:
-            _stop(f"{run} and {seen[identity]} are the same run")
+            stop(f"{run} and {seen[identity]} are the same run")
         seen[identity] = run
         for seed, own in episodes.groupby("agent"):
             labels = {"arm": arm, "unit": f"{run}:{seed}"}
-            curves.append(_curves(own, own["step"].max(), 50).assign(**labels))
-            finals.append(_final_returns(own).reset_index().assign(**labels))
+            curves.append(mean_curves(own, own["step"].max(), 50).assign(**labels))
+            finals.append(final_returns(own).reset_index().assign(**labels))
     if not finals:
-        _stop(f"--{arm} needs at least one run that finished an episode")
+        stop(f"--{arm} needs at least one run that finished an episode")
     return pd.concat(curves), pd.concat(finals)
 
 
-def _draw(curves: pd.DataFrame) -> Figure:
+def draw(curves: pd.DataFrame) -> Figure:
     groups = curves[curves["split"].isin(["train", "test"])].groupby("task")
-    figure, axes = _style.panels(max(1, len(groups)), 3)
+    figure, axes = style.panels(max(1, len(groups)), 3)
     for panel, (task, rows) in zip(axes, groups, strict=False):
         for (arm, split), own in rows.groupby(["arm", "split"]):
             runs = own.pivot(index="step", columns="unit", values="return").ffill().dropna()
             colour, dash = arm == "candidate", split == "test"
-            _style.band(panel, runs.index, runs.to_numpy(), f"{arm}, {split}", colour, dash)
+            style.band(panel, runs.index, runs.to_numpy(), f"{arm}, {split}", colour, dash)
         panel.set(title=task, xlabel="agent steps", ylabel="return (mean ± sd)")
-    _style.legend(figure, axes)
+    style.legend(figure, axes)
     return figure
 
 
 def compare(baseline: Sequence[Path], candidate: Sequence[Path]) -> tuple[pd.DataFrame, Figure]:
     """For each task and split that both sets have: their means and Welch's 95% interval."""
-    arms = _read_arm(baseline, "baseline"), _read_arm(candidate, "candidate")
+    arms = read_arm(baseline, "baseline"), read_arm(candidate, "candidate")
     curves, finals = (pd.concat(parts) for parts in zip(*arms, strict=True))
     rows = []
     for (task, split), scores in finals.groupby(["task", "split"]):
@@ -57,12 +59,12 @@ def compare(baseline: Sequence[Path], candidate: Sequence[Path]) -> tuple[pd.Dat
         if len(old) and len(new):
             rows.append([task, split, old.mean(), new.mean(), *difference_interval(new, old)])
     if not rows:
-        _stop(f"the two sets have no task in common among {', '.join(finals['task'].unique())}")
+        stop(f"the two sets have no task in common among {', '.join(finals['task'].unique())}")
     columns = ["task", "split", "baseline", "candidate", "difference", "low", "high", "runs"]
-    return pd.DataFrame(rows, columns=columns), _draw(curves)
+    return pd.DataFrame(rows, columns=columns), draw(curves)
 
 
-def _main(
+def main(
     baseline: tuple[Path, ...], candidate: tuple[Path, ...], output: Path = Path("compare.png")
 ) -> None:
     """Compare two sets of finished run folders.
@@ -73,7 +75,7 @@ def _main(
         output: where the curves go, as PNG, PDF or SVG
     """
     if output.suffix.lower() not in (".png", ".pdf", ".svg"):
-        _stop(f"--output must end in .png, .pdf or .svg, unlike {output}")
+        stop(f"--output must end in .png, .pdf or .svg, unlike {output}")
     table, figure = compare(*([run.expanduser() for run in arm] for arm in (baseline, candidate)))
     output.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(output, dpi=150)
@@ -84,4 +86,4 @@ def _main(
 
 
 if __name__ == "__main__":
-    tyro.cli(_main)
+    tyro.cli(main)

@@ -15,10 +15,12 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
 from analysis.agents import features_and_actions
-from analysis.states import _agent_and_states
+from analysis.states import agent_and_states
+
+__all__ = ["embed"]
 
 
-def _fit_pls(
+def fit_pls(
     features: np.ndarray, actions: np.ndarray, dimensions: int
 ) -> Callable[[np.ndarray], np.ndarray]:
     """A projection onto the directions that best predict one-hot actions; 0 for any missing."""
@@ -39,13 +41,13 @@ def embed(
     if len(features) < 3 or not np.ptp(features, axis=0).any():
         return np.zeros((len(features), 2))
     if method == "pls":
-        return _fit_pls(features, actions, 2)(features)
+        return fit_pls(features, actions, 2)(features)
     if method == "pca":
         return PCA(2, random_state=0).fit_transform(features)
     return TSNE(perplexity=min(30, len(features) / 3), random_state=0).fit_transform(features)
 
 
-def _main(
+def main(
     run: Path,
     /,
     method: Literal["tsne", "pls", "pca"] = "pls",
@@ -55,11 +57,11 @@ def _main(
     cuda: bool = True,
 ) -> None:
     """Print, as CSV, a finished pixel run's features in two dimensions, with its actions."""
-    features, actions = features_and_actions(*_agent_and_states(run, states, task, count, cuda))
+    features, actions = features_and_actions(*agent_and_states(run, states, task, count, cuda))
     print("x,y,action")
     for (x, y), action in zip(embed(features, actions, method), actions, strict=True):
         print(f"{x:.5g},{y:.5g},{action}")
 
 
 if __name__ == "__main__":
-    tyro.cli(_main)
+    tyro.cli(main)

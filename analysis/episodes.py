@@ -5,22 +5,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from algos.rainbow_cssc import _read, _read_config, _stop
+from analysis.files import read_config, read_file, require_finished
+
+__all__ = ["read_episodes"]
 
 
 def read_episodes(run: Path) -> pd.DataFrame:
     """A finished run's episodes: step, agent, task, split, return, length."""
     run = Path(run).expanduser()
-    _read_config(run)
-    if not (run / "result.json").exists():
-        _stop(f"{run} is not finished: run its command again to resume it")
+    read_config(run)
+    require_finished(run)
     types = {"step": int, "agent": int, "task": str, "split": str, "return": float, "length": int}
-    return _read(
+    return read_file(
         run / "episodes.csv", lambda file: pd.read_csv(file, usecols=list(types), dtype=types)
     )
 
 
-def _curves(episodes: pd.DataFrame, steps: int, points: int = 100) -> pd.DataFrame:
+def mean_curves(episodes: pd.DataFrame, steps: int, points: int = 100) -> pd.DataFrame:
     """Mean returns by agent, task, split and step, with training episodes pooled into `points`."""
     pooled = np.ceil(episodes["step"] * points / steps) * steps // points
     step = episodes["step"].where(episodes["split"] != "train", pooled.astype(int))
@@ -28,14 +29,14 @@ def _curves(episodes: pd.DataFrame, steps: int, points: int = 100) -> pd.DataFra
     return episodes.groupby(["agent", "task", "split", "step"], as_index=False)["return"].mean()
 
 
-def _last_training(episodes: pd.DataFrame) -> pd.DataFrame:
+def last_training(episodes: pd.DataFrame) -> pd.DataFrame:
     """Each agent's last 100 training episodes on each task."""
     return episodes[episodes["split"] == "train"].groupby(["agent", "task"]).tail(100)
 
 
-def _final_returns(episodes: pd.DataFrame) -> pd.Series:
+def final_returns(episodes: pd.DataFrame) -> pd.Series:
     """By task and split: the evaluations that end a run, and under "train" its last episodes."""
     closing = episodes["split"].isin(["final_train", "final_test", "eval"])
     closing &= episodes["step"] == episodes["step"].max()
-    final = pd.concat([episodes[closing], _last_training(episodes)])
+    final = pd.concat([episodes[closing], last_training(episodes)])
     return final.groupby(["task", "split"])["return"].mean()

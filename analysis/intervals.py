@@ -11,6 +11,14 @@ import tyro
 from numpy.typing import ArrayLike
 from scipy import stats
 
+__all__ = [
+    "Interval",
+    "difference_interval",
+    "interquartile_mean",
+    "mean_interval",
+    "probability_of_improvement",
+]
+
 
 class Interval(NamedTuple):
     """An estimate from `n` independent units. With too few of them the bounds are NaN."""
@@ -21,9 +29,7 @@ class Interval(NamedTuple):
     n: int
 
 
-def _t_interval(
-    mean: float, variance: float, freedom: float, n: int, confidence: float
-) -> Interval:
+def t_interval(mean: float, variance: float, freedom: float, n: int, confidence: float) -> Interval:
     half = stats.t.ppf((1 + confidence) / 2, freedom) * np.sqrt(variance) if variance else 0
     return Interval(float(mean), float(mean - half), float(mean + half), n)
 
@@ -32,7 +38,7 @@ def mean_interval(values: ArrayLike, confidence: float = 0.95) -> Interval:
     """Student's t interval. Given paired differences, it is the paired interval."""
     values = np.asarray(values, float)
     variance = values.var(ddof=1) / len(values) if len(values) > 1 else np.nan
-    return _t_interval(values.mean(), variance, len(values) - 1, len(values), confidence)
+    return t_interval(values.mean(), variance, len(values) - 1, len(values), confidence)
 
 
 def difference_interval(
@@ -45,10 +51,10 @@ def difference_interval(
         return Interval(float(difference), np.nan, np.nan, int(sizes.min()))
     variances = np.array([arm.var(ddof=1) for arm in arms]) / sizes
     freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum() if variances.any() else 1
-    return _t_interval(difference, variances.sum(), freedom, int(sizes.min()), confidence)
+    return t_interval(difference, variances.sum(), freedom, int(sizes.min()), confidence)
 
 
-def _stratified_bootstrap(statistic: Callable[..., np.ndarray], *matrices: ArrayLike) -> Interval:
+def stratified_bootstrap(statistic: Callable[..., np.ndarray], *matrices: ArrayLike) -> Interval:
     """A 95% percentile interval, resampling the runs within each game of [runs, games] matrices."""
     scores, rng = [np.asarray(matrix, float) for matrix in matrices], np.random.default_rng(0)
     runs, low, high = min(map(len, scores)), np.nan, np.nan
@@ -62,17 +68,17 @@ def _stratified_bootstrap(statistic: Callable[..., np.ndarray], *matrices: Array
 
 def interquartile_mean(scores: ArrayLike) -> Interval:
     """The mean of the middle half of all the scores in [runs, games] (Agarwal et al., 2021)."""
-    return _stratified_bootstrap(lambda s: stats.trim_mean(s.reshape(len(s), -1), 0.25, 1), scores)
+    return stratified_bootstrap(lambda s: stats.trim_mean(s.reshape(len(s), -1), 0.25, 1), scores)
 
 
 def probability_of_improvement(scores: ArrayLike, baseline: ArrayLike) -> Interval:
     """The chance that a run beats a baseline run on a random game, ties halved. [runs, games]."""
-    return _stratified_bootstrap(
+    return stratified_bootstrap(
         lambda a, b: (1 + np.sign(a[:, :, None] - b[:, None]).mean((1, 2, 3))) / 2, scores, baseline
     )
 
 
-def _main(values: tuple[float, ...], /, baseline: tuple[float, ...] = ()) -> None:
+def main(values: tuple[float, ...], /, baseline: tuple[float, ...] = ()) -> None:
     """Print the mean of some runs' scores, or its lead over a baseline's, with a 95% interval."""
     if not values:
         raise SystemExit("error: give at least one score")
@@ -81,4 +87,4 @@ def _main(values: tuple[float, ...], /, baseline: tuple[float, ...] = ()) -> Non
 
 
 if __name__ == "__main__":
-    tyro.cli(_main)
+    tyro.cli(main)

@@ -13,8 +13,11 @@ import tyro
 from torch import nn
 
 from algos.c51_pendulum_madelon import evaluate_pendulum, level_matrix
-from algos.rainbow_expert import _evaluate, _Games, _is_atari, _read_config, _stop
-from analysis.agents import _device_of, load_pendulum_agents, load_pixel_agent
+from analysis.agents import device_of, load_pendulum_agents, load_pixel_agent
+from analysis.files import read_config, stop
+from analysis.play import episode_returns, is_atari
+
+__all__ = ["pendulum_returns", "procgen_returns"]
 
 
 @torch.no_grad()
@@ -22,7 +25,7 @@ def pendulum_returns(network: nn.Module, levels: Sequence[int]) -> np.ndarray:
     """The greedy policy's mean return over 50 starts. `network`: [B, 30] -> [B, 3]. [levels]."""
 
     def policy(observations: np.ndarray) -> np.ndarray:
-        values = network(torch.from_numpy(observations).flatten(0, 1).to(_device_of(network)))
+        values = network(torch.from_numpy(observations).flatten(0, 1).to(device_of(network)))
         return values.max(1).indices.cpu().numpy().reshape(len(levels), -1)
 
     return evaluate_pendulum(policy, np.stack([level_matrix(level) for level in levels])).mean(1)
@@ -37,27 +40,27 @@ def procgen_returns(
     """Raw returns of `policy`: bytes [B, 3, 64, 64] -> actions [B]. [levels, episodes]."""
     played = []
     for level in levels:
-        games = partial(_Games, env_id, {"num_levels": 1, "start_level": level}, seed=[level])
-        played.append(_evaluate(games, policy, episodes, tick=lambda: None))
-    return np.array(played)[..., 0]
+        options = {"num_levels": 1, "start_level": level}
+        played.append(episode_returns(policy, env_id, options, episodes, seed=[level]))
+    return np.array(played)
 
 
-def _main(run: Path, /, first_level: int = 100, count: int = 100, cuda: bool = True) -> None:
+def main(run: Path, /, first_level: int = 100, count: int = 100, cuda: bool = True) -> None:
     """Print the mean return of a finished pendulum or Procgen run on a range of levels."""
     if first_level < 0 or count < 1:
-        _stop("--first-level must be 0 or more, and --count above 0")
+        stop("--first-level must be 0 or more, and --count above 0")
     levels = range(first_level, first_level + count)
-    if "pendulum" in _read_config(run.expanduser())["algorithm"]:
+    if "pendulum" in read_config(run.expanduser())["algorithm"]:
         for each in load_pendulum_agents(run):
             score = pendulum_returns(each, levels).mean()
             print(f"seed {each.seed}, levels {each.levels}: {score:.1f}")
         return
     agent = load_pixel_agent(run, cuda=cuda)
-    if _is_atari(env_id := agent.task["env_id"]):
-        _stop(f"{env_id} is an Atari game, which has no levels to choose")
+    if is_atari(env_id := agent.task["env_id"]):
+        stop(f"{env_id} is an Atari game, which has no levels to choose")
     policy = partial(agent.act, np.random.default_rng(0))
     print(f"{procgen_returns(policy, env_id, levels).mean():.2f}")
 
 
 if __name__ == "__main__":
-    tyro.cli(_main)
+    tyro.cli(main)

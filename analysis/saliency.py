@@ -13,28 +13,31 @@ import torch.nn.functional as F
 import tyro
 from torch import Tensor, nn
 
-from algos.rainbow_expert import ExpertNetwork, _stop
-from analysis._windows import WindowedExpert
-from analysis.agents import PixelAgent, _device_of
-from analysis.states import _agent_and_states
+from algos.rainbow_expert import ExpertNetwork
+from analysis.agents import PixelAgent, device_of
+from analysis.files import stop
+from analysis.states import agent_and_states
+from analysis.windows import WindowedExpert
 
-_SIGMA, _BLUR_RADIUS, _MASK_RADIUS = 5, 2, 17
+__all__ = ["overlay", "saliency_maps", "salient_pixel_count", "scaled_sum"]
+
+SIGMA, BLUR_RADIUS, MASK_RADIUS = 5, 2, 17
 
 
-def _gaussian(offsets: Tensor, radius: int) -> Tensor:
-    return torch.exp(-(offsets**2) / (2 * _SIGMA**2)) * (offsets.abs() <= radius)
+def gaussian(offsets: Tensor, radius: int) -> Tensor:
+    return torch.exp(-(offsets**2) / (2 * SIGMA**2)) * (offsets.abs() <= radius)
 
 
-def _blur(frames: Tensor) -> Tensor:
+def blur(frames: Tensor) -> Tensor:
     """[N, C, H, W] -> [N, C, H, W], mirrored at the edges."""
-    line = _gaussian(torch.arange(-_BLUR_RADIUS, _BLUR_RADIUS + 1), _BLUR_RADIUS).to(frames)
-    padded = F.pad(frames, [_BLUR_RADIUS] * 4, "reflect")
+    line = gaussian(torch.arange(-BLUR_RADIUS, BLUR_RADIUS + 1), BLUR_RADIUS).to(frames)
+    padded = F.pad(frames, [BLUR_RADIUS] * 4, "reflect")
     for axis in (2, 3):
         padded = padded.unfold(axis, len(line), 1) @ (line / line.sum())
     return padded
 
 
-class _Perturbations(NamedTuple):
+class Perturbations(NamedTuple):
     """At centre (r, c), the last channels of a state gain down[r] ⊗ across[c] × change."""
 
     states: Tensor  # [N, C, H, W]
@@ -44,7 +47,7 @@ class _Perturbations(NamedTuple):
     wanted: Tensor  # [N, rows, columns]: the centres at which that changes anything.
 
 
-def _by_whole_passes(network: nn.Module, blurs: _Perturbations, batch_size: int) -> Tensor:
+def by_whole_passes(network: nn.Module, blurs: Perturbations, batch_size: int) -> Tensor:
     """For any network: one forward pass for each wanted centre. [N, rows, columns]."""
     states, change, down, across, wanted = blurs
     scores, before = torch.zeros_like(wanted, dtype=torch.float32), network(states).softmax(1)
@@ -56,7 +59,7 @@ def _by_whole_passes(network: nn.Module, blurs: _Perturbations, batch_size: int)
     return scores
 
 
-def _tiles(profiles: Tensor, side: int) -> list[tuple[slice, slice]]:
+def cut_into_tiles(profiles: Tensor, side: int) -> list[tuple[slice, slice]]:
     """Runs of neighbouring centres, each with the pixels that their masks cover."""
     tiles = []
     for start in range(0, len(profiles), side):
@@ -65,8 +68,8 @@ def _tiles(profiles: Tensor, side: int) -> list[tuple[slice, slice]]:
     return tiles
 
 
-def _by_windows(
-    network: ExpertNetwork, actions: int | None, blurs: _Perturbations, side: int, batch_size: int
+def by_windows(
+    network: ExpertNetwork, actions: int | None, blurs: Perturbations, side: int, batch_size: int
 ) -> Tensor:
     """The same scores, recomputing only what each tile of side × side centres can change."""
     states, change, down, across, wanted = blurs
@@ -74,7 +77,7 @@ def _by_windows(
     expert = WindowedExpert(network, states, change)
     before = network(states)[:, None, None, :actions]
     for (rows, high), (columns, wide) in itertools.product(
-        _tiles(down, side), _tiles(across, side)
+        cut_into_tiles(down, side), cut_into_tiles(across, side)
     ):
         tile = scores[:, rows, columns]
         (touched,) = wanted[:, rows, columns].flatten(1).any(1).nonzero(as_tuple=True)
@@ -98,14 +101,14 @@ def saliency_maps(
     all of 3 (colour), or else 1 (a stack). A stride measures fewer pixels and interpolates.
     `batch_size` is 128 on a CPU and 1,024 on a GPU, unless given.
     """
-    device, (channels, height, width) = _device_of(network), states.shape[1:]
+    device, (channels, height, width) = device_of(network), states.shape[1:]
     batch_size = batch_size or (128 if device.type == "cpu" else 1_024)
     newest = frame_channels or (3 if channels == 3 else 1)
     # The mask is the product of a row profile and a column profile.
     profiles = []
     for size in (height, width):
         centres = torch.arange((min(stride, size) - 1) // 2, size, stride)
-        profiles.append(_gaussian(torch.arange(size) - centres[:, None], _MASK_RADIUS).to(device))
+        profiles.append(gaussian(torch.arange(size) - centres[:, None], MASK_RADIUS).to(device))
     down, across = profiles
     inner, actions = network, None
     if isinstance(network, PixelAgent):
@@ -114,20 +117,20 @@ def saliency_maps(
     maps = torch.zeros(len(states), len(down), len(across))
     for first in range(0, len(states), 32):
         batch = torch.as_tensor(states[first : first + 32]).to(device, torch.float32)
-        change = _blur(batch[:, -newest:]) - batch[:, -newest:]
+        change = blur(batch[:, -newest:]) - batch[:, -newest:]
         # Blurring a flat patch changes it by rounding alone: such pixels score exactly 0.
         moved = (change.abs() > 1e-6 * batch.abs().amax((1, 2, 3), keepdim=True)).any(1)
-        blurs = _Perturbations(batch, change, down, across, down @ moved.float() @ across.T > 0)
+        blurs = Perturbations(batch, change, down, across, down @ moved.float() @ across.T > 0)
         # Windows take many small products, which pay on a CPU once a tile has enough centres.
         if type(inner) is ExpertNetwork and batch.is_cpu and len(batch) * side**2 >= 32:
-            scores = _by_windows(inner, actions, blurs, side, 4 * batch_size)
+            scores = by_windows(inner, actions, blurs, side, 4 * batch_size)
         else:
-            scores = _by_whole_passes(network, blurs, batch_size)
+            scores = by_whole_passes(network, blurs, batch_size)
         maps[first : first + 32] = scores
     return F.interpolate(maps[:, None], (height, width), mode="bilinear")[:, 0]
 
 
-def _rescale(maps: Tensor) -> Tensor:
+def rescale(maps: Tensor) -> Tensor:
     """Each map onto [0, 1]; a flat one becomes 0. [N, H, W] -> [N, H, W]."""
     shifted = maps - maps.amin((1, 2), keepdim=True)
     return (shifted / shifted.amax((1, 2), keepdim=True)).nan_to_num()
@@ -135,27 +138,27 @@ def _rescale(maps: Tensor) -> Tensor:
 
 def salient_pixel_count(maps: Tensor, threshold: float = 1 / 20) -> Tensor:
     """Pixels above `threshold` once each map is scaled to [0, 1]. [N, H, W] -> [N]."""
-    return (_rescale(maps) > threshold).sum((1, 2))
+    return (rescale(maps) > threshold).sum((1, 2))
 
 
 def scaled_sum(maps: Tensor) -> Tensor:
     """The sum of each map once it is scaled to [0, 1]. [N, H, W] -> [N]."""
-    return _rescale(maps).sum((1, 2))
+    return rescale(maps).sum((1, 2))
 
 
-def _picture(states: np.ndarray) -> np.ndarray:
+def as_pictures(states: np.ndarray) -> np.ndarray:
     """The newest frames as colour images. [N, C, H, W] -> [N, H, W, 3]."""
     return (states if states.shape[1] == 3 else states[:, [-1] * 3]).transpose(0, 2, 3, 1)
 
 
 def overlay(states: np.ndarray, maps: Tensor) -> np.ndarray:
     """Dimmed grey frames, yellow where salient. [N, C, H, W], [N, H, W] -> bytes [N, H, W, 3]."""
-    grey = 0.7 * _picture(states).mean(3, keepdims=True)
-    weight = 0.7 * _rescale(maps).numpy()[..., None]
+    grey = 0.7 * as_pictures(states).mean(3, keepdims=True)
+    weight = 0.7 * rescale(maps).numpy()[..., None]
     return (grey * (1 - weight) + np.array([255, 220, 0]) * weight).astype(np.uint8)
 
 
-def _main(
+def main(
     run: Path,
     /,
     states: Path | None = None,
@@ -175,11 +178,11 @@ def _main(
         cuda: use a GPU if there is one
     """
     if stride < 1:
-        _stop(f"--stride must be above 0, not {stride}")
-    agent, observations = _agent_and_states(run, states, task, count, cuda)
+        stop(f"--stride must be above 0, not {stride}")
+    agent, observations = agent_and_states(run, states, task, count, cuda)
     counts = salient_pixel_count(saliency_maps(agent, observations, stride)).numpy()
     print(f"{counts.mean():.0f} salient pixels (sd {counts.std():.0f}) over {len(counts)} states")
 
 
 if __name__ == "__main__":
-    tyro.cli(_main)
+    tyro.cli(main)

@@ -7,12 +7,16 @@ from pathlib import Path
 
 import tyro
 
-from algos.rainbow_cssc import _is_atari, _stop, resolve_env_id
-from analysis.episodes import _final_returns, read_episodes
+from algos.rainbow_cssc import resolve_env_id
+from analysis.episodes import final_returns, read_episodes
+from analysis.files import stop
+from analysis.play import is_atari
+
+__all__ = ["normalised_score"]
 
 # (r_min, r_max) from Cobbe et al. (2020), by way of two secondary transcriptions. OpenAI's
 # train-procgen code differs in two places: easy r_min is 1 for Jumper and 1.5 for Leaper.
-_RANGES: dict[str, dict[str, tuple[float, float]]] = {
+RANGES: dict[str, dict[str, tuple[float, float]]] = {
     "Bigfish": {"Easy": (1, 40), "Hard": (0, 40)},
     "Bossfight": {"Easy": (0.5, 13), "Hard": (0.5, 13)},
     "Caveflyer": {"Easy": (3.5, 12), "Hard": (2, 13.4)},
@@ -34,22 +38,22 @@ _RANGES: dict[str, dict[str, tuple[float, float]]] = {
 
 def normalised_score(score: float, game: str) -> float:
     """(R − r_min) / (r_max − r_min), unclipped, for a game named as --env-id takes it."""
-    if _is_atari(env_id := resolve_env_id(game)):
-        _stop(f"{env_id} is an Atari game; only Procgen has a range")
+    if is_atari(env_id := resolve_env_id(game)):
+        stop(f"{env_id} is an Atari game; only Procgen has a range")
     name = env_id.removesuffix("-v0")
-    low, high = _RANGES[name[:-4]][name[-4:]]
+    low, high = RANGES[name[:-4]][name[-4:]]
     return (score - low) / (high - low)
 
 
-def _main(runs: tuple[Path, ...], /) -> None:
+def main(runs: tuple[Path, ...], /) -> None:
     """Print the final raw and normalised scores of finished Procgen runs."""
     for run in runs:
-        for (task, split), score in _final_returns(read_episodes(run)).items():
+        for (task, split), score in final_returns(read_episodes(run)).items():
             if task.isdecimal():
-                _stop(f"{run} is a pendulum run; only Procgen has a range")
+                stop(f"{run} is a pendulum run; only Procgen has a range")
             normalised = normalised_score(score, task.partition(":")[0])
             print(f"{run} {task} {split}: {score:.2f}, normalised {normalised:.4f}")
 
 
 if __name__ == "__main__":
-    tyro.cli(_main)
+    tyro.cli(main)

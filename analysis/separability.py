@@ -13,8 +13,10 @@ from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.svm import SVC
 
 from analysis.agents import features_and_actions
-from analysis.embeddings import _fit_pls
-from analysis.states import _agent_and_states
+from analysis.embeddings import fit_pls
+from analysis.states import agent_and_states
+
+__all__ = ["Separability", "separability"]
 
 
 class Separability(NamedTuple):
@@ -25,7 +27,7 @@ class Separability(NamedTuple):
     majority: float
 
 
-def _accuracy(gram: np.ndarray, actions: np.ndarray, train: np.ndarray, test: np.ndarray) -> float:
+def accuracy(gram: np.ndarray, actions: np.ndarray, train: np.ndarray, test: np.ndarray) -> float:
     predicted = actions[train[0]]
     if np.ptp(actions[train]):
         svm = SVC(kernel="precomputed").fit(gram[np.ix_(train, train)], actions[train])
@@ -33,7 +35,7 @@ def _accuracy(gram: np.ndarray, actions: np.ndarray, train: np.ndarray, test: np
     return float(100 * np.mean(predicted == actions[test]))
 
 
-def _folds(actions: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+def folds(actions: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     """Two rounds of 5 stratified folds; none if no action occurs 5 times."""
     if np.unique(actions, return_counts=True)[1].max() < 5:
         return []
@@ -42,10 +44,10 @@ def _folds(actions: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         return list(RepeatedStratifiedKFold(n_repeats=2, random_state=0).split(actions, actions))
 
 
-def _on_all_features(features: np.ndarray, actions: np.ndarray) -> float:
+def accuracy_on_all_features(features: np.ndarray, actions: np.ndarray) -> float:
     features = features.astype(np.float64)
     gram = features @ features.T
-    return float(np.mean([_accuracy(gram, actions, *fold) for fold in _folds(actions)] or np.nan))
+    return float(np.mean([accuracy(gram, actions, *fold) for fold in folds(actions)] or np.nan))
 
 
 def separability(features: np.ndarray, actions: np.ndarray) -> Separability:
@@ -56,14 +58,14 @@ def separability(features: np.ndarray, actions: np.ndarray) -> Separability:
     """
     majority = 100 * int(np.unique(actions, return_counts=True)[1].max()) / len(actions)
     features, projected = features.astype(np.float64), []
-    for train, test in _folds(actions):
-        points = _fit_pls(features[train], actions[train], 3)(features)
-        projected.append(_accuracy(points @ points.T, actions, train, test))
+    for train, test in folds(actions):
+        points = fit_pls(features[train], actions[train], 3)(features)
+        projected.append(accuracy(points @ points.T, actions, train, test))
     dim3 = float(np.mean(projected or np.nan))
-    return Separability(dim3, _on_all_features(features, actions), majority)
+    return Separability(dim3, accuracy_on_all_features(features, actions), majority)
 
 
-def _main(
+def main(
     run: Path,
     /,
     states: Path | None = None,
@@ -72,10 +74,10 @@ def _main(
     cuda: bool = True,
 ) -> None:
     """Print the separability of a finished pixel run's features."""
-    features, actions = features_and_actions(*_agent_and_states(run, states, task, count, cuda))
+    features, actions = features_and_actions(*agent_and_states(run, states, task, count, cuda))
     scores = separability(features, actions)._asdict()
     print(*(f"{name} {value:.1f}%," for name, value in scores.items()), f"{len(actions)} states")
 
 
 if __name__ == "__main__":
-    tyro.cli(_main)
+    tyro.cli(main)

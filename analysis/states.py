@@ -10,8 +10,10 @@ import numpy as np
 import tyro
 
 from algos.c51_pendulum_madelon import level_matrix, observe
-from algos.rainbow_expert import _read, _stop
-from analysis.agents import PixelAgent, features_and_actions, load_pixel_agent
+from analysis.agents import PixelAgent, features_and_actions, games_of, load_pixel_agent
+from analysis.files import read_file, stop
+
+__all__ = ["States", "draw_distinct", "load_states", "pendulum_states", "play_states"]
 
 
 def pendulum_states(level: int) -> np.ndarray:
@@ -30,9 +32,11 @@ class States(NamedTuple):
 def load_states(path: Path, count: int | None = None) -> States:
     """The first `count` states of a states.npz, or of the one in a run folder."""
     path = Path(path).expanduser()
-    saved = _read(path / "states.npz" if path.is_dir() else path, lambda file: dict(np.load(file)))
+    saved = read_file(
+        path / "states.npz" if path.is_dir() else path, lambda file: dict(np.load(file))
+    )
     if not set(States._fields) <= set(saved):
-        _stop(f"{path} must hold the arrays {' and '.join(States._fields)}")
+        stop(f"{path} must hold the arrays {' and '.join(States._fields)}")
     return States(saved["observations"][:count], saved["actions"][:count])
 
 
@@ -44,11 +48,11 @@ def draw_distinct(observations: np.ndarray, count: int, seed: int = 0) -> np.nda
     return np.array(list(first.values())[:count])
 
 
-def _play(
+def play(
     agent: PixelAgent, steps: int, **options: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Observations, actions and episode ends from 8 fresh environments. Each [steps / 8, 8, …]."""
-    games, rng, rows = agent._games(8, **options), np.random.default_rng(0), []
+    games, rng, rows = games_of(agent, 8, **options), np.random.default_rng(0), []
     for _ in range(-(-steps // 8)):
         seen = games.observations.copy()
         actions = agent.act(rng, seen)
@@ -59,35 +63,35 @@ def _play(
 
 def play_states(agent: PixelAgent, count: int) -> States:
     """Up to `count` distinct states, from four times as many steps of the agent's own play."""
-    observations, actions, _ = _play(agent, 4 * count)
+    observations, actions, _ = play(agent, 4 * count)
     observations = observations.reshape(-1, *observations.shape[2:])
     chosen = draw_distinct(observations, count)
     return States(observations[chosen], actions.ravel()[chosen])
 
 
-def _agent_and_states(
+def agent_and_states(
     run: Path, states: Path | None, task: str | None, count: int, cuda: bool
 ) -> tuple[PixelAgent, np.ndarray]:
     """For command lines: the states given, else those that the run saved, else fresh ones."""
     agent = load_pixel_agent(run, task, cuda)
     if count < 1:
-        _stop(f"--count must be above 0, not {count}")
+        stop(f"--count must be above 0, not {count}")
     if states is None and not (run.expanduser() / "states.npz").exists():
         return agent, play_states(agent, count).observations
     observations = load_states(states or run, count).observations
     try:
         features_and_actions(agent, observations[:1])
     except RuntimeError:
-        _stop(f"states of shape {observations.shape[1:]} do not fit the network of {run}")
+        stop(f"states of shape {observations.shape[1:]} do not fit the network of {run}")
     return agent, observations
 
 
-def _main(
+def main(
     run: Path, output: Path, /, count: int = 4_900, task: str | None = None, cuda: bool = True
 ) -> None:
     """Let a finished pixel run play, and save distinct states with its actions as an NPZ file."""
     if count < 1:
-        _stop(f"--count must be above 0, not {count}")
+        stop(f"--count must be above 0, not {count}")
     output.parent.mkdir(parents=True, exist_ok=True)
     states = play_states(load_pixel_agent(run, task, cuda), count)
     np.savez_compressed(output, observations=states.observations, actions=states.actions)
@@ -95,4 +99,4 @@ def _main(
 
 
 if __name__ == "__main__":
-    tyro.cli(_main)
+    tyro.cli(main)

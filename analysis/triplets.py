@@ -8,9 +8,13 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from algos.ppo_cssc import _is_atari, _rollout_behaviours, _stop
+from algos.ppo_cssc import rollout_behaviours
 from analysis.agents import PixelAgent, features_and_actions, load_pixel_agent
-from analysis.states import _play, draw_distinct
+from analysis.files import stop
+from analysis.play import is_atari
+from analysis.states import draw_distinct, play
+
+__all__ = ["ranked_share"]
 
 
 def ranked_share(features: np.ndarray, behaviours: np.ndarray) -> float:
@@ -30,22 +34,22 @@ def ranked_share(features: np.ndarray, behaviours: np.ndarray) -> float:
     return float(np.mean(shares)) if shares else np.nan
 
 
-def _held_out_share(agent: PixelAgent, steps: int, ngram: int) -> float:
+def held_out_share(agent: PixelAgent, steps: int, ngram: int) -> float:
     """On distinct states of the agent's own play, over all of a Procgen game's levels."""
-    levels = {} if _is_atari(agent.task["env_id"]) else {"num_levels": 0}
-    observations, actions, ended = _play(agent, steps, **levels)
+    levels = {} if is_atari(agent.task["env_id"]) else {"num_levels": 0}
+    observations, actions, ended = play(agent, steps, **levels)
     observations = observations.reshape(-1, *observations.shape[2:])
     chosen = draw_distinct(observations, steps)
     features, _ = features_and_actions(agent, observations[chosen])
-    return ranked_share(features, _rollout_behaviours(actions, ended, ngram).ravel()[chosen])
+    return ranked_share(features, rollout_behaviours(actions, ended, ngram).ravel()[chosen])
 
 
-def _main(run: Path, /, ngram: int = 2, steps: int = 4_096, cuda: bool = True) -> None:
+def main(run: Path, /, ngram: int = 2, steps: int = 4_096, cuda: bool = True) -> None:
     """Print the share for a finished pixel run, on fresh play."""
     if min(ngram, steps) < 1:
-        _stop("--ngram and --steps must be above 0")
-    print(f"{_held_out_share(load_pixel_agent(run, cuda=cuda), steps, ngram):.3f}")
+        stop("--ngram and --steps must be above 0")
+    print(f"{held_out_share(load_pixel_agent(run, cuda=cuda), steps, ngram):.3f}")
 
 
 if __name__ == "__main__":
-    tyro.cli(_main)
+    tyro.cli(main)

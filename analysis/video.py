@@ -9,13 +9,16 @@ import numpy as np
 import tyro
 from PIL import Image
 
-from algos.rainbow_expert import _is_atari, _stop
-from analysis.agents import PixelAgent, load_pixel_agent
-from analysis.saliency import _picture, overlay, saliency_maps
+from analysis.agents import PixelAgent, games_of, load_pixel_agent
+from analysis.files import stop
+from analysis.play import is_atari
+from analysis.saliency import as_pictures, overlay, saliency_maps
+
+__all__: list[str] = []
 
 
-def _episode(agent: PixelAgent, steps: int, seed: int, **options: int) -> np.ndarray:
-    games, rng, states = agent._games(1, seed, **options), np.random.default_rng(seed), []
+def episode(agent: PixelAgent, steps: int, seed: int, **options: int) -> np.ndarray:
+    games, rng, states = games_of(agent, 1, seed, **options), np.random.default_rng(seed), []
     for _ in range(steps):
         states.append(games.observations[0].copy())
         if games.step(agent.act(rng, games.observations)).episodes:
@@ -23,7 +26,7 @@ def _episode(agent: PixelAgent, steps: int, seed: int, **options: int) -> np.nda
     return np.stack(states)
 
 
-def _main(
+def main(
     run: Path,
     /,
     output: Path = Path("play.gif"),
@@ -49,15 +52,15 @@ def _main(
         cuda: use a GPU if there is one
     """
     if min(steps, stride) < 1 or min(seed, level or 0) < 0:
-        _stop("--steps and --stride must be above 0, and --seed and --level 0 or more")
+        stop("--steps and --stride must be above 0, and --seed and --level 0 or more")
     if output.suffix.lower() != ".gif":
-        _stop(f"--output must end in .gif, unlike {output}")
+        stop(f"--output must end in .gif, unlike {output}")
     agent = load_pixel_agent(run, task, cuda)
-    if level is not None and _is_atari(agent.task["env_id"]):
-        _stop(f"--level does not apply to {agent.task['env_id']}")
+    if level is not None and is_atari(agent.task["env_id"]):
+        stop(f"--level does not apply to {agent.task['env_id']}")
     options = {} if level is None else {"num_levels": 1, "start_level": level}
-    states = _episode(agent, steps, seed, **options)
-    pictures = _picture(states)
+    states = episode(agent, steps, seed, **options)
+    pictures = as_pictures(states)
     if saliency:
         shaded = overlay(states, saliency_maps(agent, states, stride))
         pictures = np.concatenate([pictures, shaded], 2)
@@ -68,4 +71,4 @@ def _main(
 
 
 if __name__ == "__main__":
-    tyro.cli(_main)
+    tyro.cli(main)

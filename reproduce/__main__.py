@@ -1,3 +1,3 @@
-from reproduce._cli import main
+from reproduce.cli import main
 
 main()

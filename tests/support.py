@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from inspect import getclosurevars
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -22,7 +23,7 @@ from algos import (
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = {
-    script.Args._algorithm: script
+    script.Args.algorithm: script
     for script in (
         c51_pendulum_madelon,
         distill_pendulum_madelon,
@@ -71,6 +72,30 @@ def train_experts(folder):
     settings = {"repetitions": 2, "total_timesteps": 600, "run_dir": folder / "pendulum"}
     c51_pendulum_madelon.train(c51_pendulum_madelon.Args((1, 2), **settings))
     return {run.name: run for run in folder.iterdir()}
+
+
+def task(env_id, **options):
+    return {"name": env_id, "env_id": env_id, "options": options}
+
+
+def watch_updates(script, monkeypatch, look):
+    """Calls `look(update, inputs)` before each update of a pixel script.
+
+    `update.call` makes the update, and its other attributes are the variables that it uses.
+    """
+    accelerate = script.accelerate
+
+    def watched(plain_update, optimizer, args):
+        call = accelerate(plain_update, optimizer, args)
+        update = SimpleNamespace(call=call, **getclosurevars(plain_update).nonlocals)
+
+        def look_and_call(*inputs):
+            look(update, inputs)
+            return call(*inputs)
+
+        return look_and_call
+
+    monkeypatch.setattr(script, "accelerate", watched)
 
 
 def result(run):
@@ -135,8 +160,8 @@ class FakePool:
 
     actions = 3
 
-    def __init__(self, env_id, seeds, options):
-        self.rng, self.level = np.random.default_rng(seeds), options.get("start_level", 0)
+    def __init__(self, env_id, env_seed, start_level=0, **options):
+        seeds, self.rng, self.level = env_seed, np.random.default_rng(env_seed), start_level
         self.t, self.over = np.zeros(len(seeds), int), np.zeros(len(seeds), bool)
         self.action_space = SimpleNamespace(n=self.actions)
         self.axes = (0, 1, 2) if env_id.endswith("-v5") else (1, 2, 0)
@@ -176,9 +201,9 @@ class TwoDoors(FakePool):
     Chance scores 1/9. Each level tints the frame and assigns the actions differently.
     """
 
-    def __init__(self, env_id, seeds, options):
-        super().__init__(env_id, seeds, options)
-        self.cue = np.zeros(len(seeds), int)
+    def __init__(self, env_id, **options):
+        super().__init__(env_id, **options)
+        self.cue = np.zeros(len(self.t), int)
 
     def frame(self, i):
         self.cue[i] = cue = self.rng.integers(3)

@@ -27,10 +27,10 @@ def test_definitions_that_share_a_name_are_identical():
         for node in ast.parse(source).body:
             target = getattr(node, "target", None) or getattr(node, "targets", [None])[0]
             defined = getattr(node, "name", None) or (target and ast.unparse(target))
-            if defined not in (None, "Args", "train", "main"):
+            if defined not in (None, "__all__", "Args", "train", "main"):
                 first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
                 versions[defined]["\n".join(lines[first - 1 : node.end_lineno])].append(name)
-    assert list(versions["_Run"].values()) == [list(SCRIPTS)]
+    assert list(versions["Run"].values()) == [list(SCRIPTS)]
     assert {name: list(texts.values()) for name, texts in versions.items() if len(texts) > 1} == {}
 
 
@@ -44,14 +44,59 @@ def test_a_script_imports_only_what_its_header_lists(name):
     assert imports(path) - {"wandb"} == listed - {"tensorboard"}  # PyTorch imports TensorBoard.
 
 
-def test_analysis_never_imports_reproduce():
-    assert "reproduce" not in set().union(*map(imports, (ROOT / "analysis").glob("*.py")))
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_script_carries_nothing_that_it_does_not_use(name):
+    tree = ast.parse((ROOT / "algos" / f"{name}.py").read_text())
+    used = {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
+    defined = {node.name for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    assert defined <= used
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_the_algorithm_comes_first(name):
+    source = (ROOT / "algos" / f"{name}.py").read_text()
+    assert source.partition("\ndef train(")[0].count("\n") < 450
+    assert (
+        source.index("\ndef train(") < source.index("\n# Plumbing") < source.index("\nclass Run(")
+    )
+
+
+# Each may import those before it.
+LAYERS = ["algos", "analysis", "reproduce.model", "reproduce.measures", "reproduce.papers"]
+LAYERS += ["reproduce.runner", "reproduce.output", "reproduce"]
+# Beside what a script offers, its tasks, environments, policy and layers are its own to define.
+SCIENCE = {"Games", "expert_task", "rainbow_task", "all_levels"}
+SCIENCE |= {"epsilon_greedy", "rollout_behaviours", "NoisyLinear"}
+
+
+def layer(module):
+    return next((i for i, name in enumerate(LAYERS) if f"{module}.".startswith(f"{name}.")), -1)
+
+
+def dotted_imports():
+    """(importer, imported), where the latter ends in the name that is taken."""
+    for path in [*ROOT.glob("analysis/*.py"), *ROOT.glob("reproduce/**/*.py")]:
+        importer = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((importer, prefix + alias.name) for alias in node.names)
+
+
+def test_imports_flow_one_way():
+    assert [pair for pair in dotted_imports() if layer(pair[0]) < layer(pair[1])] == []
+
+
+def test_nothing_takes_a_utility_from_a_training_script():
+    taken = {tuple(name.split(".")) for _, name in dotted_imports() if name.startswith("algos.")}
+    names = {(parts[1], parts[2]) for parts in taken if len(parts) == 3}
+    assert {name for script, name in names if name not in SCRIPTS[script].__all__} == SCIENCE
 
 
 def test_the_pendulum_study_does_not_import_envpool(tmp_path):
     code = (
-        "import sys; from reproduce import _cli; import reproduce._measures.pendulum;"
-        f"_cli._command(('plan', 'table1'), paper='distill', results=_cli.Path({str(tmp_path)!r}));"
+        "import sys; from reproduce import cli;"
+        f"cli.command(('plan', 'table1'), paper='distill', results=cli.Path({str(tmp_path)!r}));"
         "sys.exit('envpool' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

@@ -58,7 +58,7 @@ def test_a_newer_run_is_refused_by_the_analysis(tmp_path):
     run = shutil.copytree(FIXTURES / "finished-v1", tmp_path / "run")
     (run / "config.json").write_text('{"format_version": 2}')
     for read in (load_pendulum_agents, read_episodes):
-        with pytest.raises(SystemExit, match="has format version 2; this script reads version 1"):
+        with pytest.raises(SystemExit, match="has format version 2; this release reads version 1"):
             read(run)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import gc
 from functools import partial
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from safetensors.torch import load_file
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tests.support import SCRIPTS, tiny_settings
+from tests.support import SCRIPTS, tiny_settings, watch_updates
 
 PIXELS = ["rainbow_expert", "distill_amn", "rainbow_cssc", "ppo_cssc"]
 every_script = pytest.mark.parametrize("name", PIXELS)
@@ -44,13 +45,13 @@ def first_update(name, experts, tmp_path_factory):
         },
     }.get(name, {"batch_size": 130})
 
-    def catch(update, *inputs):
+    def catch(update, inputs):
         caught[:] = update, inputs
         raise Caught
 
     def run(cuda=False, **flags):
         with pytest.MonkeyPatch.context() as patch, pytest.raises(Caught):
-            patch.setattr(script._Update, "__call__", catch)
+            watch_updates(script, patch, catch)
             script.train(
                 script.Args(**settings, **flags, cuda=cuda, run_dir=tmp_path_factory.mktemp("run"))
             )
@@ -59,12 +60,20 @@ def first_update(name, experts, tmp_path_factory):
     return run
 
 
-def outcome(update, inputs):
-    """What an update logs, its gradient, and how it moves the weights."""
+def with_data(inputs, data, device):
+    """`inputs`, which may name a run's own modules, with the batch of `data` on `device`."""
+    return *inputs[:-1], tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), data[-1])
+
+
+def outcome(first, data):
+    """An update's losses on the batch of `data`, its gradient, and how it moves the weights."""
+    update, inputs = first
     weights = update.optimizer.param_groups[0]["params"]
     before = [weight.detach().clone() for weight in weights]
-    logs = update(*(tensor.to(weights[0].device) for tensor in inputs))
-    logs.pop("losses/cssc_ranked_share", None)  # A count, which rounding can tip.
+    logs = update.call(*with_data(inputs, data, weights[0].device))._asdict()
+    logs |= logs.pop("auxiliary", {})
+    for count in ("cssc_ranked_share", "clipfrac"):  # Rounding can tip these.
+        logs.pop(count, None)
     moves = [weight.detach() - old for weight, old in zip(weights, before, strict=True)]
     gradients = [weight.grad for weight in weights if weight.grad is not None]
     return [
@@ -78,23 +87,27 @@ def errors(fast, plain):
 
 @every_script
 def test_each_fast_path_gives_the_plain_losses_gradients_and_step(first_update, monkeypatch):
-    update, inputs = first_update(plain=True)
-    plain = outcome(update, inputs)
-    assert (errors(outcome(first_update()[0], inputs), plain) < [1e-5, 2e-3, 1e-2]).all()
-    lower = errors(outcome(first_update(bfloat16=True)[0], inputs), plain)
+    _, inputs = first = first_update(plain=True)
+    plain = outcome(first, inputs)
+    assert (errors(outcome(first_update(), inputs), plain) < [1e-5, 2e-3, 1e-2]).all()
+    lower = errors(outcome(first_update(bfloat16=True), inputs), plain)
     assert (lower < [1e-2, 0.2, 0.5]).all() and lower[1] > 1e-4
     # Where the processor lacks it, only this test emulates it.
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
-    lowest = errors(outcome(first_update(full_bfloat16=True)[0], inputs), plain)
+    lowest = errors(outcome(first_update(full_bfloat16=True), inputs), plain)
     assert (lowest < [1e-2, 0.2, 0.5]).all()
     assert lowest[1] > 1e-4
-    # One graph, with no break. Generating its kernels takes minutes, so only the GPU test does.
-    monkeypatch.setattr(
-        torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True)
-    )
-    assert (
-        errors(outcome(first_update(compile=True)[0], inputs), plain) < [1e-5, 2e-3, 1e-2]
-    ).all()
+    # The losses are one graph. Generating its kernels takes minutes, so only the GPU test does.
+    graphs = []
+
+    def backend(graph, examples):
+        graphs.append(graph.code)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    assert (errors(outcome(first_update(compile=True), inputs), plain) < [1e-5, 2e-3, 1e-2]).all()
+    assert "conv2d" in graphs[0]
+    assert all("grad" in later for later in graphs[1:])  # PPO's clipping.
 
 
 class OneDevice(TorchDispatchMode):
@@ -109,22 +122,22 @@ class OneDevice(TorchDispatchMode):
         return answer
 
 
-def step_without_data(update, inputs, extra=lambda loss: loss):
-    modules = [m for m in tree_leaves(update.objective.args) if isinstance(m, torch.nn.Module)]
-    weights = list(torch.nn.ModuleList(modules).to("meta").parameters())
-    objective, inputs = update.objective, [tensor.to("meta") for tensor in inputs]
-    update.objective = lambda *tensors: (extra(objective(*tensors)[0]), {})
-    update.optimizer = torch.optim.SGD(weights)  # Fused Adam refuses the meta device.
+def step_without_data(update, inputs, extra=lambda: None):
+    used = [*vars(update).values(), *inputs]
+    modules = torch.nn.ModuleList(m for m in used if isinstance(m, torch.nn.Module)).to("meta")
+    update.optimizer.step = extra  # Fused Adam refuses the meta device.
+    inputs = with_data(inputs, inputs, "meta")
     with OneDevice():
-        update(*inputs)
-    return weights
+        update.call(*inputs)
+    return [weight.grad for weight in modules.parameters() if weight.grad is not None]
 
 
 @every_script
 def test_an_update_has_no_cpu_tensor_no_read_and_no_shape_from_the_data(first_update):
     update, inputs = first_update()
-    assert {tensor.dtype for tensor in inputs if tensor.dim() == 4} == {torch.uint8}
-    assert step_without_data(update, inputs)[0].grad.is_meta
+    tensors = [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
+    assert {tensor.dtype for tensor in tensors if tensor.dim() == 4} == {torch.uint8}
+    assert step_without_data(update, inputs)[0].is_meta
 
 
 @pytest.mark.parametrize("name", ["rainbow_expert"])
@@ -138,7 +151,7 @@ def test_an_update_has_no_cpu_tensor_no_read_and_no_shape_from_the_data(first_up
 )
 def test_that_check_catches_each_mistake(first_update, mistake, message):
     with pytest.raises((AssertionError, RuntimeError), match=message):
-        step_without_data(*first_update(), mistake)
+        step_without_data(*first_update(), lambda: mistake(torch.ones((), device="meta")))
 
 
 class Tape(TorchDispatchMode):
@@ -184,7 +197,7 @@ def test_replaying_recorded_operations_trains_the_same_weights(
     eager = script.train(script.Args(**settings, run_dir=tmp_path / "eager"))
     with pytest.raises(SystemExit, match="--cuda-graphs needs a GPU"):
         script.train(script.Args(**settings, cuda_graphs=True, run_dir=tmp_path / "graphs"))
-    stream, prepare = SimpleNamespace(wait_stream=lambda other: None), script._prepare
+    stream, place = SimpleNamespace(wait_stream=lambda other: None), script.place
     for attribute, stand_in in {
         "Stream": lambda: stream,
         "current_stream": lambda: stream,
@@ -195,9 +208,12 @@ def test_replaying_recorded_operations_trains_the_same_weights(
     }.items():
         monkeypatch.setattr(torch.cuda, attribute, stand_in)
     monkeypatch.setattr(Tape, "replays", 0)
-    monkeypatch.setattr(
-        script, "_prepare", lambda _, *rest: prepare(script.Args(**settings), *rest)
-    )
+
+    def place_without_graphs(network, run):
+        with mock.patch.object(run.args, "cuda_graphs", False):
+            return place(network, run)
+
+    monkeypatch.setattr(script, "place", place_without_graphs)
     taped = script.train(script.Args(**settings, cuda_graphs=True, run_dir=tmp_path / "graphs"))
     assert Tape.replays > 8
     torch.testing.assert_close(*(load_file(run / "model.safetensors") for run in (eager, taped)))
@@ -211,19 +227,18 @@ def test_replaying_recorded_operations_trains_the_same_weights(
 )
 def test_on_a_gpu_updates_match_the_plain_path_and_never_wait(first_update, flags, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    plain, inputs = first_update(plain=True)
-    fast, _ = first_update(cuda=True, **dict.fromkeys(flags.split(), True))
+    _, inputs = plain = first_update(plain=True)
+    fast = first_update(cuda=True, **dict.fromkeys(flags.split(), True))
     limits = [1e-2, 0.2, 0.5] if "bfloat16" in flags else [1e-3, 2e-2, 5e-2]
-    trained = [update.optimizer.param_groups[0]["params"] for update in (fast, plain)]
+    trained = [update.optimizer.param_groups[0]["params"] for update, _ in (fast, plain)]
     for _ in range(6):  # Past a graph's warm-up, each time from the same weights.
         for ours, theirs in zip(*trained, strict=True):
-            ours.data.copy_(theirs.data)
-        fast._round(fast.copies)
+            theirs.data.copy_(ours.data)
         assert (errors(outcome(fast, inputs), outcome(plain, inputs)) < limits).all()
-    inputs = [tensor.cuda() for tensor in inputs]
+    inputs = with_data(fast[1], inputs, "cuda")
     torch.cuda.set_sync_debug_mode("error")
     try:
-        fast(*inputs)
+        fast[0].call(*inputs)
     finally:
         torch.cuda.set_sync_debug_mode("default")
 

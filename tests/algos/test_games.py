@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from algos import rainbow_cssc, rainbow_expert
-from algos.rainbow_cssc import _evaluate, _Games, resolve_env_id
-from tests.support import scripted
+from algos.rainbow_cssc import Games, resolve_env_id
+from analysis.play import episode_returns
+from tests.support import scripted, task
 
 
 @pytest.mark.parametrize(
@@ -47,7 +48,7 @@ def test_the_reset_step_is_no_transition():
     pool.reset()
     ends = [step for step in range(1, 403) if pool.step(np.zeros((1, 1)))[3][0]]
     assert ends == [200, 401]  # So 402 raw steps hold 400 transitions.
-    games = _Games("Pong-v5", {"max_episode_steps": 200}, 1, [0])
+    games = Games(task("Pong-v5", max_episode_steps=200), 1, [0])
     played = [
         (step, length)
         for step in range(1, 401)
@@ -57,7 +58,7 @@ def test_the_reset_step_is_no_transition():
 
 
 def test_a_procgen_time_out_is_not_terminal_and_shows_the_last_frame():
-    games = _Games("MazeEasy-v0", {"num_levels": 0}, 1, [0])
+    games = Games(task("MazeEasy-v0", num_levels=0), 1, [0])
     first = games.observations.copy()
     *_, last = steps = [games.step(np.full(1, 4)) for _ in range(500)]
     assert [episode for step in steps for episode in step.episodes] == [(0, 500)]
@@ -66,25 +67,28 @@ def test_a_procgen_time_out_is_not_terminal_and_shows_the_last_frame():
 
 
 def test_a_lost_life_does_not_end_the_game_and_rewards_are_raw():
-    games, rng, steps = _Games("SpaceInvaders-v5", {}, 1, [0]), np.random.default_rng(0), []
+    games, rng, steps = Games(task("SpaceInvaders-v5"), 1, [0]), np.random.default_rng(0), []
+    lives = np.zeros(1)
     while not (steps and steps[-1].episodes):
-        steps.append(games.step(rng.integers(6, size=1)))
-    assert sum(step.life_lost[0] for step in steps) == 3
+        steps.append(rainbow_cssc.end_at_lost_lives(games.step(rng.integers(6, size=1)), lives))
+    assert sum(step.terminated[0] for step in steps) == 3
     assert max(step.rewards[0] for step in steps) > 1
     assert steps[-1].episodes == [(sum(step.rewards[0] for step in steps), len(steps))]
-    assert not games.step(np.zeros(1, int)).life_lost.any()
+    assert not rainbow_cssc.end_at_lost_lives(games.step(np.zeros(1, int)), lives).terminated.any()
 
 
 def levels_played(options, seed):
-    return _Games("BigfishEasy-v0", options, 16, [seed]).pool.reset()[1]["level_seed"].tolist()
+    return (
+        Games(task("BigfishEasy-v0", **options), 16, [seed]).pool.reset()[1]["level_seed"].tolist()
+    )
 
 
 def test_training_levels_are_the_range_asked_for_and_test_levels_are_not():
-    task = rainbow_cssc._rainbow_task(rainbow_cssc.Args("bigfish"))
-    assert all(123 <= level < 323 for level in levels_played(task["options"], 1))
-    assert min(levels_played(rainbow_cssc._all_levels(task)["options"], 1)) > 323
+    own = rainbow_cssc.rainbow_task(rainbow_cssc.Args("bigfish"))
+    assert all(123 <= level < 323 for level in levels_played(own["options"], 1))
+    assert min(levels_played(rainbow_cssc.all_levels(own)["options"], 1)) > 323
     assert set(
-        levels_played(rainbow_expert._expert_task(rainbow_expert.Args("bigfish", 7))["options"], 1)
+        levels_played(rainbow_expert.expert_task(rainbow_expert.Args("bigfish", 7))["options"], 1)
     ) == {7}
 
 
@@ -94,7 +98,7 @@ def test_neighbouring_seeds_share_no_stream():
 
 
 def test_stepping_some_environments_keeps_them_in_order():
-    games = _Games("BigfishEasy-v0", {}, 4, [0])
+    games = Games(task("BigfishEasy-v0"), 4, [0])
     assert games.pool.step(np.zeros(3, int), np.array([0, 2, 3]))[-1]["env_id"].tolist() == [
         0,
         2,
@@ -104,27 +108,27 @@ def test_stepping_some_environments_keeps_them_in_order():
 
 def test_a_logged_return_is_raw_and_ends_at_a_time_out(monkeypatch):
     monkeypatch.setattr(
-        rainbow_cssc,
-        "_make_pool",
+        envpool,
+        "make_gymnasium",
         scripted([(10, False, True)], [(60, False, False), (40, True, False)]),
     )
-    games = _Games("fake", {}, 2, [0])
+    games = Games(task("fake"), 2, [0])
     assert [games.step(np.zeros(2, int)).episodes for _ in range(2)] == [
         [(10, 1)],
         [(10, 1), (100, 2)],
     ]
 
 
-def test_evaluation_does_not_favour_short_episodes(monkeypatch):
+def test_evaluation_does_not_favour_short_episodes(monkeypatch, tmp_path):
     monkeypatch.setattr(
-        rainbow_cssc,
-        "_make_pool",
+        envpool,
+        "make_gymnasium",
         scripted([(0, True, False)], [(0, False, False)] * 9 + [(1, True, False)]),
     )
-    played = _evaluate(
-        lambda count: _Games("fake", {}, count, [0]),
-        lambda seen: np.zeros(len(seen), int),
-        2,
-        lambda: None,
-    )
-    assert np.mean(played, 0)[0] == 0.5
+    args = rainbow_cssc.Args(run_dir=tmp_path)
+    with rainbow_cssc.Run(args, 1) as run:
+        run.begin()
+        run.attach()
+        mean = rainbow_cssc.evaluate(run, task("fake"), "test", 2, lambda seen, _: seen[:, 0, 0, 0])
+    assert mean == 0.5
+    assert episode_returns(lambda seen: seen[:, 0, 0, 0], "fake", {}, 2, [0]).tolist() == [0, 1]

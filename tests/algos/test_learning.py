@@ -1,10 +1,11 @@
 """Each pixel script's own training loop, on a tiny image task whose best return is 1."""
 
+import envpool
 import pandas as pd
 import pytest
 from safetensors.torch import load_file
 
-from algos import distill_amn, ppo_cssc, rainbow_cssc, rainbow_expert
+from algos import distill_amn, rainbow_cssc, rainbow_expert
 from tests.support import SCRIPTS, TwoDoors, result
 
 Q_LEARNING = {
@@ -26,8 +27,7 @@ PPO = {
 
 @pytest.fixture(autouse=True)
 def two_doors(monkeypatch):
-    for script in (rainbow_cssc, ppo_cssc, rainbow_expert, distill_amn):
-        monkeypatch.setattr(script, "_make_pool", TwoDoors)
+    monkeypatch.setattr(envpool, "make_gymnasium", TwoDoors)
 
 
 @pytest.mark.parametrize("coef", [0, 0.01])
@@ -94,7 +94,7 @@ def test_cssc_changes_the_weights_only_through_its_loss(name, settings, tmp_path
 
 @pytest.mark.parametrize("envs", [1, 3, 16])
 def test_the_number_of_environments_does_not_change_the_update_ratio(envs):
-    assert sum(rainbow_cssc._times_due(step, envs, 4) for step in range(envs, 49, envs)) == 12
+    assert sum(rainbow_cssc.times_due(step, envs, 4) for step in range(envs, 49, envs)) == 12
 
 
 @pytest.mark.parametrize(
@@ -108,4 +108,5 @@ def test_the_number_of_environments_does_not_change_the_update_ratio(envs):
 )
 def test_the_student_warms_every_buffer_and_then_shares_its_steps(order, steps, chosen):
     args = distill_amn.Args(("experts",), total_timesteps=100, learning_starts=10, task_order=order)
-    assert distill_amn._next_task(args, steps, current=0) == chosen
+    assert distill_amn.next_task(args, steps, current=0, episode_ended=True) == chosen
+    assert distill_amn.next_task(args, steps, current=0, episode_ended=False) == 0

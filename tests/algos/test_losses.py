@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,16 +10,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algos import distill_amn, rainbow_expert
+from algos import distill_amn, ppo_cssc, rainbow_expert
 from algos.rainbow_cssc import (
+    NoisyLinear,
+    RainbowBatch,
     RainbowNetwork,
-    _cssc_terms,
-    _ngram_codes,
-    _NoisyLinear,
-    _rainbow_loss,
-    _Transitions,
+    Transitions,
     cssc_loss,
+    ngram_codes,
     project_distribution,
+    rainbow_losses,
     sample_triplets,
 )
 
@@ -102,20 +103,21 @@ def test_cssc_loss_and_its_gradient_match_equation_4():
 
 def test_cssc_loss_survives_huge_margins_and_logs_what_it_ranked():
     features = torch.tensor([[100.0], [-100.0], [100.0], [100.0]])
-    losses, logs = _cssc_terms(features, torch.tensor([0, 0, 1, -1]), torch.zeros(4, 2))
-    assert losses.tolist() == pytest.approx([20_000, math.log(2), 0, 0])
-    assert (logs["losses/cssc_valid_share"], logs["losses/cssc_ranked_share"]) == (0.5, 0)
+    batch = SimpleNamespace(behaviours=torch.tensor([0, 0, 1, -1]), uniforms=torch.zeros(4, 2))
+    loss, logs = ppo_cssc.auxiliary_loss(None, features, batch, ppo_cssc.Args(cssc_coef=4))
+    assert loss.item() == pytest.approx(20_000 + math.log(2))
+    assert (logs["cssc_valid_share"], logs["cssc_ranked_share"]) == (0.5, 0)
 
 
 def test_long_ngrams_do_not_overflow():
     actions = np.full((3, 40), 15)
     actions[1, 0] = 14
-    codes = _ngram_codes(actions, np.ones(3, bool))
+    codes = ngram_codes(actions, np.ones(3, bool))
     assert codes[0] == codes[2] != codes[1] and codes.min() >= 0
 
 
 def test_noise_is_on_when_collecting_and_off_when_evaluating():
-    layer = _NoisyLinear(1, 1).requires_grad_(False)
+    layer = NoisyLinear(1, 1).requires_grad_(False)
     for part, weight in ((layer.mean, 1), (layer.scale, 0.5)):
         part.weight.fill_(weight)
         part.bias.zero_()
@@ -125,12 +127,13 @@ def test_noise_is_on_when_collecting_and_off_when_evaluating():
 
 def random_batch():
     frames = torch.randint(256, (2, 5, 3, 16, 16), dtype=torch.uint8)
-    return _Transitions(
+    return Transitions(
         frames[0],
         torch.randint(4, (5,)),
         torch.randn(5),
         torch.tensor([0, 0.9, 0.9, 0.5, 1]),
         frames[1],
+        torch.rand(5),
     )
 
 
@@ -155,19 +158,25 @@ def test_q_learning_losses_match_the_reference(double):
     assert (
         network(batch.next_observations).argmax(1) != target(batch.next_observations).argmax(1)
     ).any()
-    for seen, action, reward, discount, following in zip(*batch, strict=True):
+    for seen, action, reward, discount, following, _ in zip(*batch, strict=True):
         best = (np.exp(log_probs(network if double else target, following)) @ support).argmax()
         wanted = slow_projection(
             np.exp(log_probs(target, following)[best]), reward.item(), discount.item(), support
         )
         entropy = -sum(p * math.log(p) for p in wanted if p > 0)
         slow.append(-wanted @ log_probs(network, seen)[action] - double * entropy)
-    fast = (
-        _rainbow_loss(network, target, batch)[0]
-        if double
-        else rainbow_expert._expert_loss(network, target, batch)
+    if double:
+        whole = RainbowBatch(batch, torch.tensor([0, 0, 1, 1, 2]), torch.rand(5, 2))
+        losses = rainbow_losses(network, target, whole, cssc_coef=0.5)
+        rows = losses.td_loss + 0.5 * losses.cssc_loss
+    else:
+        losses = rainbow_expert.expert_losses(network, target, batch)
+        rows = losses.td_loss
+    assert losses.td_loss.tolist() == pytest.approx(slow, rel=1e-3, abs=1e-4)
+    torch.testing.assert_close(losses.loss, batch.weights @ rows / 5)
+    torch.testing.assert_close(
+        losses.q_values, network(batch.observations)[range(5), batch.actions]
     )
-    assert fast.tolist() == pytest.approx(slow, rel=1e-3, abs=1e-4)
 
 
 def test_actor_mimic_loss_uses_only_the_experts_actions():
@@ -179,9 +188,10 @@ def test_actor_mimic_loss_uses_only_the_experts_actions():
         + 0.01 * ((adapter(student.features(f[None])) - expert.features(f[None])) ** 2).sum().item()
         for f in frames
     ]
-    targets = distill_amn._expert_targets(expert, frames)
-    fast = distill_amn._actor_mimic_loss(student, adapter, frames, targets, 0.01)
-    assert fast.tolist() == pytest.approx(slow, rel=1e-4)
+    targets = distill_amn.expert_targets(expert, frames)
+    batch = distill_amn.States(frames, torch.ones(5), None)
+    fast = distill_amn.actor_mimic_losses(student, adapter, targets, batch, 0.01)
+    assert fast.distillation_loss.tolist() == pytest.approx(slow, rel=1e-4)
 
 
 @pytest.mark.parametrize(

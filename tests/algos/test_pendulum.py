@@ -22,7 +22,7 @@ def test_dynamics_match_gymnasium():
     for t in range(200):
         action = 2 * (speed > 0) if t < 150 else rng.integers(3, size=1)
         seen, reward, *_ = env.step(np.array([-2.0, 0, 2])[action])
-        angle, speed, ours = c51._swing(angle, speed, action)
+        angle, speed, ours = c51.swing(angle, speed, action)
         assert np.concatenate([np.cos(angle), np.sin(angle), speed, ours]) == pytest.approx(
             [*seen, reward], abs=1e-4
         )
@@ -34,7 +34,7 @@ def test_dynamics_match_envpool_below_the_speed_limit():
     (seen, _), compared = pool.reset(), 0
     for _ in range(200):
         actions = rng.integers(3, size=8)
-        angle, speed, ours = c51._swing(np.arctan2(seen[:, 1], seen[:, 0]), seen[:, 2], actions)
+        angle, speed, ours = c51.swing(np.arctan2(seen[:, 1], seen[:, 0]), seen[:, 2], actions)
         seen, rewards, *_ = pool.step(2.0 * actions[:, None] - 2)
         assert np.c_[speed, ours] == pytest.approx(np.c_[seen[:, 2], rewards], abs=1e-4)
         free = abs(speed) < 8
@@ -89,6 +89,11 @@ def plain(network, agent):
     )
 
 
+def stacked_c51_loss(network, target, rows):
+    batch = c51.StackedBatch(rows[..., :30], rows[..., 30:60], *rows[..., 60:].unbind(2), None)
+    return c51.c51_losses(network, target, batch, cssc_coef=0).loss
+
+
 def plain_c51_loss(network, target, rows):
     support, losses = np.linspace(-10, 10, 51), []
     for row in rows:
@@ -111,9 +116,9 @@ def plain_distillation_loss(network, expert, rows):
 @pytest.mark.parametrize(
     ("fast", "slow"),
     [
-        (lambda *inputs: c51._c51_loss(*inputs)[0], plain_c51_loss),
+        (stacked_c51_loss, plain_c51_loss),
         (
-            lambda network, expert, rows: distill._distillation_loss(
+            lambda network, expert, rows: distill.distillation_loss(
                 network, expert, rows[..., :30], 0.01
             ),
             plain_distillation_loss,
@@ -148,12 +153,12 @@ def test_the_fast_policy_is_greedy_in_the_networks_values():
 
 
 def test_the_replay_is_uniform_over_what_it_keeps_and_behaviours_stay_in_an_episode():
-    replay = c51._StackedReplay(1, 300, 63)
+    replay = c51.StackedReplay(1, 300, 63)
     for step in range(450):
         replay.add(np.full((1, 63), step % 2) + 1_000.0 * step * (np.arange(63) == 0))
     numbers = replay.draw((np.arange(300)[None] + 0.5) / 300)
     assert sorted(replay.read(numbers)[0, :, 0] // 1_000) == list(range(150, 450))
-    codes = c51._stacked_behaviours(replay, np.array([[198, 199, 299, 301, 448, 449]]), 2)[0]
+    codes = c51.stacked_behaviours(replay, np.array([[198, 199, 299, 301, 448, 449]]), 2)[0]
     assert (codes < 0).tolist() == [False, True, False, False, False, True]
     assert codes[0] == codes[4] != codes[2] == codes[3]
 
@@ -173,15 +178,18 @@ def test_an_agent_does_not_depend_on_its_neighbours(tmp_path):
     assert min((together[a] - together[b]).abs().mean() for a in range(4) for b in range(a)) > 0.1
 
 
-def test_timeouts_and_cssc_flags_change_what_is_learnt(tmp_path):
+def test_the_flags_change_what_is_learnt(tmp_path):
     flags = [
         {},
         {"bootstrap_timeouts": False},
         {"cssc_coef": 0.01},
         {"cssc_coef": 0.01, "cssc_ngram": 1},
+        {"exploration_fraction": 0.5},
+        {"exploration_fraction": 0.5, "start_e": 0.5},
+        {"v_max": 0},
     ]
     weights = [weights_of(tmp_path / f"{i}", levels=(1,), **each) for i, each in enumerate(flags)]
-    assert len({each.sum().item() for each in weights}) == 4
+    assert len({each.sum().item() for each in weights}) == len(flags)
 
 
 def test_experts_and_their_student_learn_to_swing_up(tmp_path):

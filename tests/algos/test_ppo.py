@@ -1,5 +1,7 @@
 import math
+from types import SimpleNamespace
 
+import envpool
 import numpy as np
 import pytest
 import torch
@@ -7,15 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algos import ppo_cssc
-from algos.ppo_cssc import (
-    _advantages,
-    _ppo_losses,
-    _RewardScaler,
-    _Rollout,
-    _rollout_behaviours,
-    _Step,
-)
-from tests.support import scripted
+from algos.ppo_cssc import RewardScaler, rollout_behaviours
+from tests.support import scripted, task
 
 
 @given(st.integers(1, 9), st.integers(0, 99))
@@ -33,48 +28,61 @@ def test_advantages_are_discounted_sums_of_errors_within_an_episode(steps, seed)
             )
             if ended[k, env]:
                 break
-    assert _advantages(rewards, values, ended, last, 0.9, 0.8) == pytest.approx(slow)
+    errors = rewards + 0.9 * np.where(ended, last, values[1:]) - values[:-1]
+    assert ppo_cssc.generalised_advantages(errors, ended, 0.9 * 0.8) == pytest.approx(slow)
 
 
 def test_a_rollout_bootstraps_from_the_last_frame_of_a_time_out_only(monkeypatch):
-    monkeypatch.setattr(ppo_cssc, "_make_pool", scripted([(1, False, True)], [(1, True, False)]))
+    monkeypatch.setattr(envpool, "make_gymnasium", scripted([(1, False, True)], [(1, True, False)]))
 
-    def act(seen):  # The last frame is filled with 1 and is worth 10; the first is filled with 0.
-        return 0, 0, 10.0 * seen[:, 0, 0, 0]
+    def act(seen, rng):  # The last frame is filled with 1 and is worth 10; the first with 0.
+        return ppo_cssc.Choice(0, 0, 10.0 * seen[:, 0, 0, 0])
 
+    monkeypatch.setattr(ppo_cssc, "log_episodes", lambda *_: None)
     args = ppo_cssc.Args(num_envs=2, num_steps=2, num_minibatches=1, gamma=0.9)
-    games = ppo_cssc._Games("fake", {}, 2, [0])
-    rollout, _ = ppo_cssc._collect(args, act, games, None, torch.device("cpu"), lambda: None)
-    assert (rollout.advantages + rollout.values).tolist() == [10, 1, 10, 1]
+    run = SimpleNamespace(args=args, step=0, device=torch.device("cpu"), tick=lambda: None)
+    games = ppo_cssc.ProcgenGames(task("fake"), 2, [0])
+    rollout = ppo_cssc.collect(run, None, games, act, None, None)
+    assert (rollout["advantages"] + rollout["values"]).tolist() == [10, 1, 10, 1]
 
 
-def test_clipped_losses_match_the_reference():
+@pytest.mark.parametrize(("norm_adv", "clip_vloss"), [(True, True), (False, False)])
+def test_clipped_losses_match_the_reference(norm_adv, clip_vloss):
     torch.manual_seed(0)
-    logits, values, actions = torch.randn(40, 3), torch.randn(40), torch.randint(3, (40,))
-    batch = _Rollout(
-        None, actions, -2 * torch.rand(40), values + 0.3 * torch.randn(40), torch.randn(40), None
+    outputs, actions = torch.randn(40, 4), torch.randint(3, (40,))
+    logits, values = outputs[:, :3], outputs[:, 3]
+    network = SimpleNamespace(
+        features=lambda x: x, actor=lambda x: x[:, :3], critic=lambda x: x[:, 3:]
     )
-    mean, sd, slow = batch.advantages.mean().item(), batch.advantages.std().item(), []
+    old_values = values + 0.3 * torch.randn(40)
+    played = actions, -2 * torch.rand(40), old_values, torch.randn(40)
+    batch = ppo_cssc.Minibatch(outputs, *played, behaviours=actions, uniforms=torch.rand(40, 2))
+    mean, sd = (
+        (batch.advantages.mean().item(), batch.advantages.std().item()) if norm_adv else (0, 1)
+    )
+    slow = []
     for i in range(40):
         probs, old, new = logits[i].softmax(0).tolist(), batch.values[i].item(), values[i].item()
         ratio = probs[actions[i]] / math.exp(batch.log_probs[i])
         advantage = (batch.advantages[i].item() - mean) / sd
         surrogate = advantage * (min(ratio, 1.2) if advantage > 0 else max(ratio, 0.8))
-        errors = [
-            (v - old - batch.advantages[i].item()) ** 2
-            for v in (new, min(max(new, old - 0.2), old + 0.2))
-        ]
-        slow.append([-surrogate, max(errors) / 2, -sum(p * math.log(p) for p in probs)])
-    assert [loss.item() for loss in _ppo_losses(logits, values, batch, 0.2)] == pytest.approx(
-        np.mean(slow, 0), abs=1e-5
-    )
+        estimates = [new, min(max(new, old - 0.2), old + 0.2)] if clip_vloss else [new]
+        error = max((v - old - batch.advantages[i].item()) ** 2 for v in estimates)
+        entropy = -sum(p * math.log(p) for p in probs)
+        divergences = -math.log(ratio), ratio - 1 - math.log(ratio)
+        slow.append([-surrogate, error / 2, entropy, *divergences, abs(ratio - 1) > 0.2])
+    args = ppo_cssc.Args(norm_adv=norm_adv, clip_vloss=clip_vloss)
+    loss, *parts, auxiliary = ppo_cssc.ppo_losses(network, batch, args)
+    assert [part.item() for part in parts] == pytest.approx(np.mean(slow, 0), abs=1e-5)
+    total = np.mean(slow, 0)[:3] @ [1, 0.5, -0.01] + 0.01 * auxiliary["cssc_loss"].item()
+    assert loss.item() == pytest.approx(total, abs=1e-5)
 
 
 @given(st.integers(1, 8), st.integers(1, 4), st.integers(0, 99))
 def test_behaviours_stay_within_an_episode_and_the_rollout(steps, n, seed):
     rng = np.random.default_rng(seed)
     actions, ended = rng.integers(2, size=(steps, 3)), rng.random((steps, 3)) < 0.2
-    codes = _rollout_behaviours(actions, ended, n)
+    codes = rollout_behaviours(actions, ended, n)
     slow = {
         (t, env): tuple(actions[t : t + n, env])
         for t, env in np.ndindex(steps, 3)
@@ -85,11 +93,11 @@ def test_behaviours_stay_within_an_episode_and_the_rollout(steps, n, seed):
 
 
 def test_rewards_are_scaled_by_the_deviation_of_discounted_returns():
-    scaler, rewards = _RewardScaler(2, 0.5), np.array([[4.0, 0], [2, 8], [2, 2]])
+    scaler, rewards = RewardScaler(2, 0.5), np.array([[4.0, 0], [2, 8], [2, 2]])
     for row, ended in zip(rewards, ([], [1], []), strict=True):
-        scaled = scaler(_Step(None, row, None, None, np.array(ended, int), []))
+        scaled = scaler(ppo_cssc.ProcgenStep(None, row, None, np.array(ended, int), []))
     assert scaled == pytest.approx(2 / np.std([4, 0, 4, 8, 4, 2]), rel=1e-3)
-    restored = _RewardScaler(2, 0.5)
+    restored = RewardScaler(2, 0.5)
     restored.load_state_dict(scaler.state_dict())
     assert (restored.count, restored.mean, restored.variance) == (
         scaler.count,

@@ -1,3 +1,6 @@
+from types import SimpleNamespace
+
+import envpool
 import numpy as np
 import pytest
 import torch
@@ -5,38 +8,42 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algos import rainbow_cssc
-from algos.rainbow_cssc import _Games, _n_step_transitions, _Replay, _replay_behaviours, _SumTree
-from tests.support import scripted
+from algos.rainbow_cssc import Games, Replay, SumTree, n_step_transitions, replay_behaviours
+from tests.support import scripted, task
 
 GO, TERMINAL, TIME_OUT = (False, False), (True, False), (False, True)
 
-CPU = torch.device("cpu")
+
+def transitions(replay, slots, n, gamma):
+    args = SimpleNamespace(n_step=n, gamma=gamma)
+    return n_step_transitions(replay, slots, np.ones(len(slots)), args, torch.device("cpu"))
 
 
 def fill(games, capacity, steps, rng):
     """Returns the replay, and every step as it was played."""
-    replay, ids, history = _Replay(capacity, games), np.arange(len(games.returns)), []
+    replay, ids, history = Replay(capacity, capacity, games), np.arange(len(games.returns)), []
+    lives = np.zeros(len(ids))
     replay.start(ids, games.observations)
     for _ in range(steps):
         seen = games.observations.copy()
         slots = replay.heads.copy()
         actions = rng.integers(2, size=len(ids))
-        step = games.step(actions)
-        replay.add(actions, step, step.terminated | step.life_lost, games.observations)
+        step = rainbow_cssc.end_at_lost_lives(games.step(actions), lives)
+        replay.add(actions, step, games.observations)
         history.append((slots, seen, actions, step))
     return replay, history
 
 
 def play(episodes, steps, capacity=64):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rainbow_cssc, "_make_pool", scripted(*episodes))
+        patch.setattr(envpool, "make_gymnasium", scripted(*episodes))
         return fill(
-            _Games("fake", {}, len(episodes), [0]), capacity, steps, np.random.default_rng(0)
+            Games(task("fake"), len(episodes), [0]), capacity, steps, np.random.default_rng(0)
         )
 
 
 def first_target(episode, steps, n, gamma, value):
-    batch = _n_step_transitions(play([episode], steps)[0], np.array([0]), n, gamma, CPU)
+    batch = transitions(play([episode], steps)[0], np.array([0]), n, gamma)
     return (batch.rewards + batch.discounts * value).item()
 
 
@@ -60,9 +67,9 @@ def test_every_step_of_an_episode_can_be_sampled(end):
 
 def test_a_time_out_bootstraps_from_its_own_last_frame():
     replay, _ = play([[(0, *GO)] * 6 + [(0, *TIME_OUT)]], 12)
-    assert _n_step_transitions(
-        replay, np.array([4, 5, 6]), 3, 0.9, CPU
-    ).next_observations.unique().tolist() == [7]
+    assert transitions(replay, np.array([4, 5, 6]), 3, 0.9).next_observations.unique().tolist() == [
+        7
+    ]
 
 
 def assert_matches_history(replay, history, n):
@@ -70,15 +77,15 @@ def assert_matches_history(replay, history, n):
         slot: (t, env) for t, (slots, *_) in enumerate(history) for env, slot in enumerate(slots)
     }
     slots = np.flatnonzero(replay.tree.priorities)
-    batch = _n_step_transitions(replay, slots, n, 0.5, CPU)
-    codes = _replay_behaviours(replay, slots, n)
+    batch = transitions(replay, slots, n, 0.5)
+    codes = replay_behaviours(replay, slots, n)
     ngrams = []
     for row, (t, env) in enumerate(latest[slot] for slot in slots):
         total, discount, actions = 0, 1, []
         for _, _, played, step in history[t : t + n]:
             total, discount = total + discount * np.clip(step.rewards[env], -1, 1), discount / 2
             actions.append(played[env])
-            discount *= not (step.terminated[env] or step.life_lost[env])
+            discount *= not step.terminated[env]
             if env in step.ended or not discount:
                 break
         assert (batch.observations[row].numpy() == history[t][1][env]).all()
@@ -115,14 +122,14 @@ def test_returns_and_behaviours_match_what_was_played(episodes, steps, n, capaci
 
 
 def test_atari_stacks_are_rebuilt_across_lives_time_outs_and_the_rings_end():
-    games = _Games("Breakout-v5", {"max_episode_steps": 70, "use_fire_reset": False}, 2, [0])
+    games = Games(task("Breakout-v5", max_episode_steps=70, use_fire_reset=False), 2, [0])
     replay, history = fill(games, 200, 260, np.random.default_rng(0))
-    assert any((step.life_lost & ~step.terminated).any() for *_, step in history[-90:])
+    assert any(step.terminated.sum() > len(step.ended) for *_, step in history[-90:])
     assert assert_matches_history(replay, history, 3) > 180
 
 
 def test_a_million_atari_steps_take_under_7_gib():
-    replay = _Replay(10_000, _Games("Pong-v5", {}, 1, [0]))
+    replay = Replay(10_000, 10_000, Games(task("Pong-v5"), 1, [0]))
     assert 100 * sum(
         a.nbytes for a in vars(replay).values() if isinstance(a, np.ndarray)
     ) / 2**30 == pytest.approx(6.6, abs=0.05)
@@ -133,7 +140,7 @@ def test_a_restored_replay_keeps_its_content_and_starts_a_new_episode():
     restored, _ = play([[(0, *GO)]], 0)
     restored.load_state_dict(replay.state_dict())
     restored.start(np.arange(1), np.zeros((1, 3, 8, 8), np.uint8))
-    batch = _n_step_transitions(restored, np.array([1]), 3, 0.5, CPU)
+    batch = transitions(restored, np.array([1]), 3, 0.5)
     assert (
         batch.rewards.item(),
         batch.discounts.item(),
@@ -142,31 +149,32 @@ def test_a_restored_replay_keeps_its_content_and_starts_a_new_episode():
 
 
 def test_sampling_never_returns_an_empty_or_missing_slot():
-    tree = _SumTree(4)
+    tree = SumTree(4)
     tree.set(np.arange(4), np.array([0, 1, 1, 0]))
-    assert tree.find(np.array([0, 2.000001])).tolist() == [1, 2]
+    assert tree.find(np.array([0, 1.000001])).tolist() == [1, 2]
 
 
 def test_capacity_need_not_be_a_power_of_two():
-    tree = _SumTree(3)
+    tree = SumTree(3)
     tree.set(np.arange(3), 1.0)
-    assert np.bincount(tree.find(np.arange(300) / 100)).tolist() == [100, 100, 100]
+    assert np.bincount(tree.find((np.arange(300) + 0.5) / 300)).tolist() == [100, 100, 100]
 
 
 @given(st.integers(1, 3_000), st.integers(0, 99))
 def test_the_tree_matches_a_running_sum(capacity, seed):
-    rng, tree = np.random.default_rng(seed), _SumTree(capacity)
+    rng, tree = np.random.default_rng(seed), SumTree(capacity)
     priorities = rng.integers(3, size=capacity) + (np.arange(capacity) == 0)
     tree.set(np.arange(capacity), priorities)
-    targets = rng.integers(priorities.sum(), size=50).astype(float)
+    targets = rng.integers(priorities.sum(), size=50) + 0.5
     assert (
-        tree.find(targets).tolist() == priorities.cumsum().searchsorted(targets, "right").tolist()
+        tree.find(targets / priorities.sum()).tolist()
+        == priorities.cumsum().searchsorted(targets, "right").tolist()
     )
 
 
 def test_priorities_and_importance_weights_follow_their_exponents():
     replay, _ = play([[(0, *GO)] * 9], 2)
-    replay.prioritise(np.array([0, 1]), np.array([1.0, 81.0]), alpha=0.5)
+    replay.prioritise(np.array([0, 1]), torch.tensor([0.0, 80.0]), alpha=0.5, eps=1)
     slots, weights = replay.sample(10, 0.5, np.random.default_rng(0))
     assert slots.tolist() == [0] + [1] * 9
     assert weights.tolist() == pytest.approx([1] + [1 / 3] * 9)

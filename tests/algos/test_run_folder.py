@@ -28,7 +28,7 @@ def rows(run):
 
 def stop_at_tick(script, args, number):
     """Train until the process gets SIGTERM, just before a pause. True if it finished first."""
-    ticks, tick = itertools.count(1), script._Run.tick
+    ticks, tick = itertools.count(1), script.Run.tick
 
     def counted(run):
         if next(ticks) == number:
@@ -36,7 +36,7 @@ def stop_at_tick(script, args, number):
         tick(run)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(script._Run, "tick", counted)
+        patch.setattr(script.Run, "tick", counted)
         try:
             return bool(script.train(args))
         except SystemExit as stop:
@@ -131,10 +131,10 @@ def test_a_second_process_is_refused(paused):
 
 
 def test_resuming_across_an_edit_takes_a_flag_and_is_recorded(paused, tmp_path, monkeypatch):
-    default_folder = c51._Run(replace(paused, run_dir=None), 1).dir
+    default_folder = c51.Run(replace(paused, run_dir=None), 1).dir
     (tmp_path / "edited.py").write_text("# edited")
     monkeypatch.setattr(c51, "__file__", str(tmp_path / "edited.py"))
-    assert c51._Run(replace(paused, run_dir=None), 1).dir != default_folder
+    assert c51.Run(replace(paused, run_dir=None), 1).dir != default_folder
     with pytest.raises(SystemExit, match="--allow-edited-script"):
         c51.train(paused)
     run = c51.train(replace(paused, allow_edited_script=True))

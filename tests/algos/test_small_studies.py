@@ -1,41 +1,32 @@
 """The settings that the small studies add: bfloat16, stored targets, and shuffled behaviours."""
 
 import json
+import os
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.utils._pytree import tree_leaves
 
 from algos import distill_amn, rainbow_cssc
 from analysis.episodes import read_episodes
-from tests.support import SCRIPTS, result, tiny_settings
+from tests.support import SCRIPTS, result, tiny_settings, watch_updates
 
 every_script = pytest.mark.parametrize(
     "name", ["rainbow_expert", "distill_amn", "rainbow_cssc", "ppo_cssc"]
 )
 
 
-def watch_updates(script, monkeypatch, look):
-    """Calls `look(update, inputs)` before each update."""
-    call = script._Update.__call__
-
-    def watched(update, *inputs):
-        look(update, inputs)
-        return call(update, *inputs)
-
-    monkeypatch.setattr(script._Update, "__call__", watched)
-
-
 def train_with_a_pause(script, args, step, monkeypatch):
-    tick = script._Run.tick
+    tick = script.Run.tick
 
     def interrupted(run):
         run.signal = 15 * (run.step >= step)
         tick(run)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        patch.setattr(script._Run, "tick", interrupted)
+        patch.setattr(script.Run, "tick", interrupted)
         script.train(args)
     return script.train(args)
 
@@ -56,11 +47,12 @@ def test_the_working_copy_is_the_rounded_float32_weights_even_after_a_resume(
     script, first_layers = SCRIPTS[name], []
 
     def look(update, inputs):
-        assert len(update.copies) == len(update.optimizer.param_groups[0]["params"])
-        for weight, rounded in update.copies:
+        weights = update.optimizer.param_groups[0]["params"]
+        working = update.student if name == "distill_amn" else update.network
+        for weight, rounded in zip(weights, working.parameters(), strict=False):
             assert weight.dtype == torch.float32
             assert torch.equal(rounded, weight.bfloat16())
-        first_layers.append(update.copies[0][0].detach().clone())
+        first_layers.append(weights[0].detach().clone())
 
     watch_updates(script, monkeypatch, look)
     smaller = {} if name == "ppo_cssc" else {"batch_size": 4}
@@ -84,10 +76,10 @@ def test_stored_targets_are_the_experts_outputs_as_the_replay_wraps_and_resumes(
     checked = []
 
     def look(update, inputs):
-        (_, _, expert), _ = update.objective.args
-        _, observations, *stored = inputs
-        torch.testing.assert_close(stored, distill_amn._expert_targets(expert, observations))
-        checked.append(len(observations))
+        expert, _, batch = inputs
+        fresh = distill_amn.expert_targets(expert, batch.observations)
+        torch.testing.assert_close(batch.stored_targets, fresh)
+        checked.append(len(batch.observations))
 
     watch_updates(distill_amn, monkeypatch, look)
     changes = {"num_envs": 2, "buffer_size": 48, "total_timesteps": 64, "store_targets": True}
@@ -104,9 +96,11 @@ def test_storing_targets_trains_the_same_student(experts, tmp_path):
 
 
 def test_stored_targets_that_cannot_fit_are_refused(experts, tmp_path, monkeypatch):
-    monkeypatch.setattr(distill_amn, "_memory_bytes", lambda: 2_000_000)
-    with pytest.raises(SystemExit, match="with --store-targets the replay needs"):
-        distill_amn.train(student(experts, store_targets=True, run_dir=tmp_path))
+    # The frames take 1.1 MB and the targets 5.1 MB.
+    monkeypatch.setattr(os, "sysconf", lambda name: 1_500)
+    distill_amn.train(student(experts, run_dir=tmp_path / "frames"))
+    with pytest.raises(SystemExit, match="the replay needs"):
+        distill_amn.train(student(experts, store_targets=True, run_dir=tmp_path / "targets"))
 
 
 def test_several_environments_change_neither_the_update_ratio_nor_the_tasks_shares(
@@ -123,7 +117,7 @@ def test_several_environments_change_neither_the_update_ratio_nor_the_tasks_shar
 
 def test_each_step_changes_the_task_between_updates(experts, tmp_path, monkeypatch):
     updates = []
-    watch_updates(distill_amn, monkeypatch, lambda update, inputs: updates.append(update))
+    watch_updates(distill_amn, monkeypatch, lambda update, inputs: updates.append(inputs[0]))
     distill_amn.train(student(experts, task_order="each-step", num_envs=4, run_dir=tmp_path))
     first, second = updates[:2]
     assert first is not second
@@ -139,7 +133,9 @@ def test_one_environment_is_the_released_run(experts, tmp_path):
 
 def test_shuffling_moves_the_behaviours_and_nothing_else(experts, tmp_path, monkeypatch):
     batches = []
-    watch_updates(rainbow_cssc, monkeypatch, lambda update, inputs: batches.append(inputs))
+    watch_updates(
+        rainbow_cssc, monkeypatch, lambda update, inputs: batches.append(tree_leaves(inputs))
+    )
     settings = tiny_settings("rainbow_cssc", experts) | {"cssc_coef": 0, "cuda": False}
     for flag in (False, True):
         args = rainbow_cssc.Args(**settings, shuffle_behaviours=flag, run_dir=tmp_path / str(flag))
@@ -147,5 +143,5 @@ def test_shuffling_moves_the_behaviours_and_nothing_else(experts, tmp_path, monk
     assert len(batches) == 6
     for plain, shuffled in zip(batches[:3], batches[3:], strict=True):
         same = [torch.equal(a, b) for a, b in zip(plain, shuffled, strict=True)]
-        assert np.flatnonzero(np.logical_not(same)).tolist() == [1]
-        assert torch.equal(plain[1].sort().values, shuffled[1].sort().values)
+        assert np.flatnonzero(np.logical_not(same)).tolist() == [6]  # After the transitions.
+        assert torch.equal(plain[6].sort().values, shuffled[6].sort().values)

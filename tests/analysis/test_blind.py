@@ -1,8 +1,8 @@
+import envpool
 import numpy as np
 import pytest
 import tyro
 
-from algos import rainbow_expert
 from analysis import blind
 from tests.support import FakePool
 
@@ -21,7 +21,7 @@ class Lottery(FakePool):
 
 
 def test_the_best_action_is_found_and_random_play_averages_them_all(monkeypatch):
-    monkeypatch.setattr(rainbow_expert, "_make_pool", Lottery)
+    monkeypatch.setattr(envpool, "make_gymnasium", Lottery)
     monkeypatch.setattr(Lottery, "prizes", 3.0 * (np.arange(15) == 11))
     random, constant, action = blind.blind_play("BigfishEasy-v0", {}, 1_024)
     assert action == 11
@@ -33,9 +33,9 @@ def test_the_luck_that_chose_an_action_is_not_in_its_score(monkeypatch):
     """All actions are worth 0. On the 4 episodes that chose it, the best would average +0.87."""
     draws = iter(range(10_000))
     monkeypatch.setattr(
-        rainbow_expert,
-        "_make_pool",
-        lambda env_id, seeds, options: Lottery(env_id, [s + next(draws) for s in seeds], options),
+        envpool,
+        "make_gymnasium",
+        lambda env_id, env_seed, **_: Lottery(env_id, [seed + next(draws) for seed in env_seed]),
     )
     scores = [blind.blind_play("BigfishEasy-v0", {}, 16).constant.mean for _ in range(20)]
     assert abs(np.mean(scores)) < 0.2
@@ -43,7 +43,7 @@ def test_the_luck_that_chose_an_action_is_not_in_its_score(monkeypatch):
 
 def test_one_key_beats_random_play_on_a_real_level(capsys):
     words = ["big fish", "--start-level", "1", "--num-levels", "1", "--episodes", "8"]
-    tyro.cli(blind._main, args=words)
+    tyro.cli(blind.main, args=words)
     random, constant = capsys.readouterr().out.splitlines()
     assert float(random.split()[1]) < 5
     assert constant.endswith(": 5.00 [5.00, 5.00], 2 episodes")
@@ -59,4 +59,4 @@ def test_one_key_beats_random_play_on_a_real_level(capsys):
 )
 def test_bad_arguments_are_named(words, message):
     with pytest.raises(SystemExit, match=message):
-        tyro.cli(blind._main, args=words.split())
+        tyro.cli(blind.main, args=words.split())

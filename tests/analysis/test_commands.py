@@ -13,9 +13,7 @@ from analysis.compare import compare
 
 
 def run(module, *words):
-    tyro.cli(
-        importlib.import_module(f"analysis.{module}")._main, args=[str(word) for word in words]
-    )
+    tyro.cli(importlib.import_module(f"analysis.{module}").main, args=[str(word) for word in words])
 
 
 @pytest.mark.parametrize(

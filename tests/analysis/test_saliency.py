@@ -64,7 +64,7 @@ def test_an_experts_windows_match_whole_passes(shape, count, stride, device, mon
     states[0, :, :, 12:], states[1:2] = 90, 7
     whole = saliency_maps(nn.Sequential(agent).to(device), states, stride)
     if count < 32:
-        monkeypatch.setattr(saliency, "_by_whole_passes", None)
+        monkeypatch.setattr(saliency, "by_whole_passes", None)
     windows = saliency_maps(agent.cpu(), states, stride, batch_size=16)
     torch.testing.assert_close(windows, whole, atol=2e-5, rtol=1e-3)
     assert whole.max() > 0.01 and not windows[0, :, 48:].any() and not windows[1:2].any()

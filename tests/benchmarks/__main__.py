@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from algos import rainbow_expert
 from analysis.separability import separability
-from reproduce._machine import Machine
+from reproduce.runner.machine import Machine
 from tests.benchmarks import memory, pendulum, pixels, saliency, small_studies
 from tests.benchmarks.timing import seconds
 
@@ -46,7 +46,7 @@ def main(device: str = "auto", results: Path = Path("results"), brief: bool = Fa
         if not brief:
             memory.measure(Path(folder), cuda)
         measured |= overheads(Path(folder), cuda)
-    about = rainbow_expert._provenance(torch.device("cuda" if cuda else "cpu"))
+    about = rainbow_expert.provenance(torch.device("cuda" if cuda else "cpu"))
     hardware = about["hardware"]["gpu"] or f"one CPU core ({about['hardware']['cpu']})"
     rounded = {key: float(f"{value:.3g}") for key, value in measured.items()}
     content = {"hardware": hardware, "versions": about["versions"], "seconds": rounded}

@@ -11,7 +11,9 @@ import torch
 from tabulate import tabulate
 
 from algos import rainbow_cssc as script
+from reproduce.runner.machine import memory_bytes
 from tests.benchmarks.timing import in_new_process, quietly, seconds
+from tests.support import task
 
 
 def _fill(replay):
@@ -24,7 +26,7 @@ def _fill(replay):
 
 def _peak(args, fill):
     """Begin or resume, update a few times, save, and give the peak resident bytes."""
-    attach, tick, stop = script._Run.attach, script._Run.tick, []
+    attach, tick, stop = script.Run.attach, script.Run.tick, []
 
     def attach_and_fill(run, **parts):
         attach(run, **parts)
@@ -36,7 +38,7 @@ def _peak(args, fill):
         run.signal = signal.SIGTERM * (run.step >= stop[0])
         tick(run)
 
-    with mock.patch.multiple(script._Run, attach=attach_and_fill, tick=tick_and_stop), quietly():
+    with mock.patch.multiple(script.Run, attach=attach_and_fill, tick=tick_and_stop), quietly():
         try:
             script.train(args)
         except SystemExit as ending:
@@ -47,22 +49,22 @@ def _peak(args, fill):
 
 def _sampling(capacity):
     """Seconds to draw a batch of 32 Atari transitions and to write their priorities back."""
-    script._tune_cpu(contextlib.ExitStack())
-    replay = script._Replay(capacity, script._Games("Pong-v5", {}, 4, [0]))
-    rng = np.random.default_rng(0)
+    script.tune_cpu(contextlib.ExitStack())
+    replay = script.Replay(capacity, capacity, script.Games(task("Pong-v5"), 4, [0]))
+    rng, args = np.random.default_rng(0), script.Args("pong")
     _fill(replay)
     replay.history[:] = 3
 
     def sample():
         slots, weights = replay.sample(32, 0.5, rng)
-        script._n_step_transitions(replay, slots, 3, 0.99, torch.device("cpu"))
-        replay.prioritise(slots, weights, 0.5)
+        script.n_step_transitions(replay, slots, weights, args, torch.device("cpu"))
+        replay.prioritise(slots, torch.from_numpy(weights), 0.5, 1e-10)
 
     return np.median([seconds(sample, 200) for _ in range(9)])
 
 
 def measure(folder, cuda):
-    if min(script._memory_bytes(), shutil.disk_usage(folder).free / 1.5) < 10e9:
+    if min(memory_bytes(), shutil.disk_usage(folder).free / 1.5) < 10e9:
         print("Memory is not measured: that takes 10 GB of memory and 15 GB of disk.\n")
         return
     rows = []

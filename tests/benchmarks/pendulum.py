@@ -12,7 +12,7 @@ from tests.support import SCRIPTS
 
 
 def _seconds_per_step(args, first, last):
-    return steady_state(SCRIPTS[args._algorithm], args, first, last).seconds
+    return steady_state(SCRIPTS[args.algorithm], args, first, last).seconds
 
 
 def measure(folder, cuda):

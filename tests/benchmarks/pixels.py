@@ -7,16 +7,16 @@ import torch
 from tabulate import tabulate
 
 from algos import distill_amn, ppo_cssc, rainbow_cssc, rainbow_expert
-from reproduce._cost import speed_key
+from reproduce.runner.cost import speed_key
 from tests.benchmarks.timing import in_new_process, quietly, seconds, steady_state
 from tests.support import SCRIPTS
 
 _PHASES = {
-    "environment": ["_Games.step"],
-    "acting": ["_act", "_sample_actions", "RainbowNetwork.resample_noise"],
-    "replay": ["_Replay.add", "_Replay.sample", "_Replay.observations", "_Replay.prioritise"],
-    "update": ["_Update.__call__"],
-    "behaviours": ["_replay_behaviours", "_rollout_behaviours"],
+    "environment": ["Games.step", "ProcgenGames.step"],
+    "acting": ["epsilon_greedy", "sample_actions", "RainbowNetwork.resample_noise"],
+    "replay": ["Replay.add", "Replay.sample", "Replay.observations", "Replay.prioritise"],
+    "update": ["accelerate"],
+    "behaviours": ["replay_behaviours", "rollout_behaviours"],
 }
 _GPU_VARIANTS = ["bfloat16", "compile", "cuda_graphs", "bfloat16 compile cuda_graphs"]
 
@@ -37,15 +37,16 @@ def _cssc_seconds(script, args, network, shape):
     inputs = torch.randint(16, (size,), device=device), torch.rand(size, 2, device=device)
 
     def run():
-        script._cssc_terms(features.detach().requires_grad_(), *inputs)[0].mean().backward()
+        triplets = script.sample_triplets(*inputs)
+        script.cssc_loss(features.detach().requires_grad_(), *triplets).mean().backward()
 
     run()
     return seconds(run, 20)
 
 
 def _time(args, shape, first, last):
-    script = SCRIPTS[args._algorithm]
-    with mock.patch.object(script, "_place", wraps=script._place) as place:
+    script = SCRIPTS[args.algorithm]
+    with mock.patch.object(script, "place", wraps=script.place) as place:
         steady = steady_state(script, args, first, last, list(_phases(script)))
     network = next(
         module for module in place.call_args[0][0].modules() if hasattr(module, "features")
@@ -55,7 +56,9 @@ def _time(args, shape, first, last):
         inside = _cssc_seconds(script, args, network, shape) * steady.calls["update"]
         inside /= steady.seconds * (last - first)
         shares |= {"CSSC": inside + shares.pop("behaviours"), "update": shares["update"] - inside}
-    batch = torch.randint(256, (128, *shape), dtype=torch.uint8, device=place.call_args[0][1])
+    batch = torch.randint(
+        256, (128, *shape), dtype=torch.uint8, device=place.call_args[0][1].device
+    )
     with torch.no_grad():
         forward = min(seconds(lambda: network.eval()(batch)) for _ in range(3)) / 128
     return steady._replace(shares=shares), forward
@@ -91,7 +94,7 @@ def _cases(folder, cuda):
 def measure(folder, cuda, compare=True):
     results, rows, columns = {}, [], ["environment", "acting", "replay", "update", "CSSC"]
     for game, encoder, args, steps in _cases(folder, cuda):
-        key, times = speed_key(args._algorithm, game, encoder), {}
+        key, times = speed_key(args.algorithm, game, encoder), {}
         shape = (4, 84, 84) if game == "Pong-v5" else (3, 64, 64)
         variants = ["plain", "", *(_GPU_VARIANTS if cuda and encoder != "small" else [])]
         for variant in variants if compare else [""]:

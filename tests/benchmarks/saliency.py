@@ -1,14 +1,12 @@
 """Saliency maps against one batched forward pass for each pixel, on real frames."""
 
-import contextlib
-
 import numpy as np
 import torch
 from tabulate import tabulate
 
-from algos.rainbow_expert import Args, ExpertNetwork, _expert_task, _Games, _prepare
-from analysis.saliency import _MASK_RADIUS, _blur, _gaussian, saliency_maps
-from reproduce._cost import speed_key
+from algos.rainbow_expert import Args, ExpertNetwork, Games, Run, expert_task, place
+from analysis.saliency import MASK_RADIUS, blur, gaussian, saliency_maps
+from reproduce.runner.cost import speed_key
 from tests.benchmarks.timing import in_new_process, seconds
 
 _STATES = 8
@@ -17,8 +15,8 @@ _STATES = 8
 @torch.no_grad()
 def _pass_for_each_pixel(network, state, batch_size):
     newest, pixels = 3 if len(state) == 3 else 1, torch.arange(state.shape[1], device=state.device)
-    change = _blur(state[None, -newest:]) - state[-newest:]
-    profiles, before = _gaussian(pixels - pixels[:, None], _MASK_RADIUS), network(state[None])
+    change = blur(state[None, -newest:]) - state[-newest:]
+    profiles, before = gaussian(pixels - pixels[:, None], MASK_RADIUS), network(state[None])
     scores = []
     for centres in torch.cartesian_prod(pixels, pixels).split(batch_size):
         batch, (down, across) = state.repeat(len(centres), 1, 1, 1), profiles[centres.T]
@@ -29,16 +27,16 @@ def _pass_for_each_pixel(network, state, batch_size):
 
 def _compare(game, cuda):
     """An untrained expert, with half its units on. Both ways are timed in turn, three times."""
-    args = Args(game)
+    args = Args(game, cuda=cuda)
     rng = np.random.default_rng(0)
     device = torch.device("cuda" if cuda else "cpu")
-    games, states = _Games(game, _expert_task(args)["options"], 1, [0]), []
+    games, states = Games(expert_task(args), 1, [0]), []
     for _ in range(30 * _STATES):
         states.append(games.step(rng.integers(games.actions, size=1)).observations[0].copy())
     states = torch.from_numpy(np.stack(states[29::30])).to(device, torch.float32)
     torch.manual_seed(0)
     network, maps = ExpertNetwork(states.shape[1:], games.actions), {}
-    _prepare(args, network, device, contextlib.ExitStack())
+    place(network, Run(args, 1))
 
     def plain():
         maps["plain"] = _pass_for_each_pixel(network, states[0], 1_024 if cuda else 128)

@@ -18,11 +18,12 @@ import tyro
 from tabulate import tabulate
 
 from algos import rainbow_expert
-from reproduce._cssc.small import rainbow
-from reproduce._distill.small_runs import FRUITBOT, student
-from reproduce._request import Request
+from reproduce.model.request import Request
+from reproduce.papers.cssc.small import rainbow
+from reproduce.papers.distill.small_runs import FRUITBOT, student
+from reproduce.runner.machine import has_bfloat16
 from tests.benchmarks.timing import in_new_process, quietly, seconds, steady_state
-from tests.support import ROOT
+from tests.support import ROOT, task
 
 _FIRST_STEP, _LAST_STEP = 1_024, 5_120
 
@@ -42,7 +43,7 @@ def _cases(folder):
 
 def _time(checkout, args):
     """Seconds a step. A script leaves out the settings that it does not know."""
-    file = checkout / "algos" / f"{args._algorithm}.py"
+    file = checkout / "algos" / f"{args.algorithm}.py"
     spec = importlib.util.spec_from_file_location("timed", file)
     script = sys.modules["timed"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(script)
@@ -53,31 +54,30 @@ def _time(checkout, args):
 
 
 def _blind_step(env_id):
-    games = rainbow_expert._Games(env_id, {}, 16, [0])
+    games = rainbow_expert.Games(task(env_id), 16, [0])
     return seconds(lambda: games.step(np.zeros(16, int)), 200) / 16
 
 
 def measure(folder, cuda, against=None, rounds=1):
-    has_bfloat16 = rainbow_expert._has_bfloat16(torch.device("cuda" if cuda else "cpu"))
     results = {"blind procgen": _blind_step(FRUITBOT), "blind atari": _blind_step("Pong-v5")}
     rows = []
     for args in _cases(folder):
         args = replace(args, cuda=cuda)
         variants = {"other commit": (against, args)} if against else {}
         variants["float32"] = ROOT, args
-        if has_bfloat16:
+        if has_bfloat16(cuda):
             variants["bfloat16"] = ROOT, replace(args, full_bfloat16=True)
         times = {name: [] for name in variants}
         for _ in range(rounds):
             for name, variant in variants.items():
                 times[name].append(in_new_process(_time, *variant))
-        results[f"{args._algorithm} mini"] = median(times["float32"])
-        if has_bfloat16:
-            results[f"{args._algorithm} mini bfloat16"] = median(times["bfloat16"])
+        results[f"{args.algorithm} mini"] = median(times["float32"])
+        if has_bfloat16(cuda):
+            results[f"{args.algorithm} mini bfloat16"] = median(times["bfloat16"])
         first = median(next(iter(times.values())))
         for name, own in times.items():
             speeds = ", ".join(f"{1 / time:,.0f}" for time in own)
-            rows.append([args._algorithm, name, speeds, f"{first / median(own):.2f}"])
+            rows.append([args.algorithm, name, speeds, f"{first / median(own):.2f}"])
     header = ["SCALE=mini", "version", "steps/s", "median × the first version's"]
     print(tabulate(rows, header, disable_numparse=True), end="\n\n")
     return results

@@ -54,9 +54,11 @@ class _Enough(Exception):
 def steady_state(script, args, first, last, phases=()):
     """Train for real, and time it from step `first` to step `last`.
 
-    `phases` holds (name, owner, attribute) for each function whose time is counted apart.
+    `phases` holds (name, owner, attribute) for each function whose time is counted apart. For
+    "update", that is the function which the attribute returns.
     """
-    spent, calls, marks, tick = Counter(), Counter(), [], script._Run.tick
+    run_class = getattr(script, "Run", None) or script._Run  # Its name at commit 4236387.
+    spent, calls, marks, tick = Counter(), Counter(), [], run_class.tick
 
     def timed_tick(run):
         if run.step >= (last if marks else first):
@@ -67,8 +69,8 @@ def steady_state(script, args, first, last, phases=()):
         tick(run)
 
     def timed(name, function):
-        def call(*arguments):
-            started, answer = time.perf_counter(), function(*arguments)
+        def call(*arguments, **keywords):
+            started, answer = time.perf_counter(), function(*arguments, **keywords)
             if name == "update":
                 wait()
             if marks:
@@ -78,10 +80,15 @@ def steady_state(script, args, first, last, phases=()):
 
         return call
 
+    def timed_product(name, maker):
+        return lambda *arguments: timed(name, maker(*arguments))
+
     with contextlib.ExitStack() as stack:
-        stack.enter_context(mock.patch.object(script._Run, "tick", timed_tick))
+        stack.enter_context(mock.patch.object(run_class, "tick", timed_tick))
         for name, owner, attribute in phases:
-            wrapped = timed(name, getattr(owner, attribute))
+            wrapped = (timed_product if name == "update" else timed)(
+                name, getattr(owner, attribute)
+            )
             stack.enter_context(mock.patch.object(owner, attribute, wrapped))
         started = time.perf_counter()
         with quietly(), contextlib.suppress(_Enough):

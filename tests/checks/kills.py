@@ -41,7 +41,7 @@ TARGET = ["reproduce-figure1", "PAPER=distill", "SEEDS=1", "BUDGET=0.02"]
 def _train(args):
     torch.set_num_threads(1)
     with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
-        SCRIPTS[args._algorithm].train(args)
+        SCRIPTS[args.algorithm].train(args)
 
 
 def _rows(run):

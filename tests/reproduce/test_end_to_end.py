@@ -8,16 +8,18 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from reproduce import _qt, _store
-from reproduce._catalogue import TARGETS, select
-from reproduce._cli import _command
-from reproduce._cost import load_speeds
-from reproduce._jobs import Run, in_order, unfinished
-from reproduce._outcome import Outcome
-from reproduce._record import record, recorded_request
-from reproduce._report import write_report
-from reproduce._request import Request
-from reproduce._wanted import in_turn
+from reproduce.cli import command
+from reproduce.measures import store
+from reproduce.model.jobs import Run, in_order, unfinished
+from reproduce.model.request import Request
+from reproduce.output.outcome import Outcome
+from reproduce.output.record import recorded_request
+from reproduce.output.report import write_report
+from reproduce.output.tables import as_cells
+from reproduce.papers.catalogue import TARGETS, select
+from reproduce.runner import qt
+from reproduce.runner.cost import load_speeds
+from reproduce.runner.wanted import in_turn
 from tests.support import SCRIPTS, make
 
 SMOKE = Request("smoke")
@@ -67,7 +69,7 @@ def test_a_round_in_which_no_job_succeeds_names_the_job_and_its_cause(tmp_path):
     with pytest.raises(
         SystemExit, match=f"{expert.name} failed: .* neither empty nor a run folder"
     ):
-        _command(("table1",), "smoke", "distill", results=tmp_path)
+        command(("table1",), "smoke", "distill", results=tmp_path)
     assert "Not run." in (tmp_path / "smoke" / "distill" / "table1.md").read_text()
 
 
@@ -83,11 +85,11 @@ def test_a_wrong_scale_is_one_message(tmp_path):
 def test_missing_qt_stops_before_any_job(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "envpool.procgen", None)
     with pytest.raises(SystemExit, match="libqt5gui5"):
-        _command(("table2",), results=tmp_path)
+        command(("table2",), results=tmp_path)
     assert not list(tmp_path.iterdir())
     monkeypatch.setattr(os, "geteuid", lambda: 1_000)
     with pytest.raises(SystemExit, match="libqt5gui5"):
-        _qt.ensure(install=True)
+        qt.ensure(install=True)
 
 
 def measure_here(targets, request, results, **at_most):
@@ -99,7 +101,7 @@ def measure_here(targets, request, results, **at_most):
             SCRIPTS[job.algorithm].train(replace(job.args, run_dir=job.folder(results), **place))
         else:
             options = job.options | {name: at_most[name] for name in at_most.keys() & job.options}
-            _store.measure(job.function, folders, options, job.mark(results), cuda=False)
+            store.measure(job.function, folders, options, job.mark(results), cuda=False)
     shutil.rmtree(results / "runs")  # Drawing needs the measurements alone.
 
 
@@ -111,7 +113,7 @@ def test_the_small_studies_are_made_from_real_runs_and_shown_beside_the_recorded
     for target in targets:
         outcome = Outcome(target, request, tmp_path)
         assert all(file.stat().st_size for file in outcome.write(tmp_path))
-        rows = outcome.tables[0].cells()
+        rows = as_cells(outcome.tables[0])
         sources = {row[0].partition(":")[0] for row in rows} - {"paper"}
         assert sources == ({"this run", "recorded"} if recorded_request(target) else {"this run"})
         assert "not run" not in {cell for row in rows for cell in row}
@@ -141,47 +143,11 @@ def test_every_target_is_made_from_real_runs(tmp_path):
         old = pd.read_csv(file).drop(columns="scaled_sum").query("network != 'untrained'")
         old.to_csv(file, index=False)
     counts, sums, _ = Outcome(select("table2", "distill")[0], SMOKE, tmp_path).tables
-    assert "not run" not in {cell for row in counts.cells() for cell in row}
-    assert {row[-1] for row in sums.cells()} == {"not run"}
+    assert "not run" not in {cell for row in as_cells(counts) for cell in row}
+    assert {row[-1] for row in as_cells(sums)} == {"not run"}
 
     # With every other measurement lost, all still draws, and says so.
     for mark in sorted(tmp_path.glob("measurements/*.json"))[::2]:
         mark.unlink()
     page = write_report(SMOKE, tmp_path, load_speeds(tmp_path, cuda=False)).read_text()
     assert "Incomplete: " in page and "<h4>Yours</h4>" in page
-
-
-def test_the_report_shows_recorded_results_apart_and_needs_no_other_file(tmp_path):
-    page = write_report(Request(), tmp_path, load_speeds(tmp_path, cuda=False)).read_text()
-    assert (
-        page.count("<h3 id=") == len(TARGETS)
-        and "<h4>Recorded</h4>" in page
-        and "<h4>Yours</h4>" not in page
-    )
-    assert page.count('src="') == page.count('src="data:') > 0 and 'href="http' not in page
-    assert "Incomplete" not in page
-
-
-def test_recording_copies_exactly_a_targets_measurements(tmp_path):
-    (target,) = select("table1", "distill")
-    request = recorded_request(target)
-    (tmp_path / "index.json").write_text("{}")
-    with pytest.raises(SystemExit, match="nothing complete to record"):
-        record([target], request, tmp_path, tmp_path)
-    record([target], request, _store.RECORDED, tmp_path)
-    assert recorded_request(target, tmp_path) == request
-    assert (
-        Outcome(target, request, tmp_path).markdown()
-        == Outcome(target, request, _store.RECORDED).markdown()
-    )
-
-
-def test_measurements_of_two_trainings_of_one_run_give_no_verdict(tmp_path):
-    (target,) = select("controls", "distill")
-    request, results = recorded_request(target), shutil.copytree(_store.RECORDED, tmp_path / "copy")
-    assert "Mixed" not in Outcome(target, request, results).markdown()
-    mark = next(iter(target.needs(request))).measurement.mark(results)
-    mark.write_text(mark.read_text().replace('"wall_seconds": ', '"wall_seconds": 1'))
-    mixed = Outcome(target, request, results)
-    assert "Mixed: c51_pendulum" in mixed.markdown()
-    assert {verdict.word for verdict in mixed.verdicts} == {"not tested"}

@@ -1,0 +1,161 @@
+"""Measurements of pixel agents. Those that compare two agents show both the same states."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from algos.rainbow_expert import ExpertNetwork, epsilon_greedy
+from analysis import saliency
+from analysis.agents import (
+    PendulumAgent,
+    PixelAgent,
+    channels_last,
+    device_of,
+    features_and_actions,
+    load_pixel_agent,
+)
+from analysis.embeddings import embed
+from analysis.files import read_config, read_weights
+from analysis.robustness import procgen_returns
+from analysis.separability import separability
+from analysis.states import load_states, play_states
+from analysis.triplets import held_out_share
+
+
+def project(agent: PixelAgent | PendulumAgent, states: np.ndarray) -> pd.DataFrame:
+    features, actions = features_and_actions(agent, states)
+    points = np.hstack([embed(features, actions, "tsne"), embed(features, actions, "pls")])
+    table = pd.DataFrame(points, columns=["tsne_x", "tsne_y", "pls_x", "pls_y"])
+    return table.assign(action=actions)
+
+
+def pair(
+    expert: Path,
+    student: Path,
+    cuda: bool,
+    states: int,
+    measure: Callable[[PixelAgent, np.ndarray], pd.DataFrame],
+) -> pd.DataFrame:
+    """`measure` of both networks, on the expert's task and saved states."""
+    teacher = load_pixel_agent(expert, cuda=cuda)
+    observations = load_states(expert, states).observations
+    agents = {"expert": teacher, "student": load_pixel_agent(student, teacher.task["name"], cuda)}
+    return pd.concat(
+        measure(agent, observations).assign(network=name) for name, agent in agents.items()
+    )
+
+
+def three_networks(expert: Path, student: Path, cuda: bool) -> dict[str, PixelAgent]:
+    """On the expert's task. The untrained network is a floor: what the architecture alone gives."""
+    teacher = load_pixel_agent(expert, cuda=cuda)
+    _, about, _ = read_weights(expert, "rainbow_expert")
+    with torch.random.fork_rng(devices=[]):
+        name = [read_config(expert)["settings"]["seed"], *teacher.task["name"].encode(), 5]
+        torch.manual_seed(np.random.default_rng(name).integers(2**63))
+        untrained = ExpertNetwork(**about["network"])
+    channels_last(untrained, device_of(teacher))
+    return {
+        "expert": teacher,
+        "student": load_pixel_agent(student, teacher.task["name"], cuda),
+        "untrained": PixelAgent(untrained, teacher.task).eval().requires_grad_(False),
+    }
+
+
+def count_salient(agent: PixelAgent, observations: np.ndarray, stride: int) -> pd.DataFrame:
+    maps = saliency.saliency_maps(agent, observations, stride)
+    counts, sums = saliency.salient_pixel_count(maps).numpy(), saliency.scaled_sum(maps).numpy()
+    row = {"pixels": counts.mean(), "pixels_sd": counts.std(), "maps": len(counts)}
+    return pd.DataFrame([row | {"scaled_sum": sums.mean()}])
+
+
+def separate(agent: PixelAgent, observations: np.ndarray) -> pd.DataFrame:
+    scores = separability(*features_and_actions(agent, observations))
+    return pd.DataFrame([scores._asdict() | {"states": len(observations)}])
+
+
+def salient_pixels(
+    expert: Path, student: Path, cuda: bool, states: int, stride: int
+) -> pd.DataFrame:
+    observations = load_states(expert, states).observations
+    return pd.concat(
+        count_salient(agent, observations, stride).assign(network=name)
+        for name, agent in three_networks(expert, student, cuda).items()
+    )
+
+
+def pixel_separability(expert: Path, student: Path, cuda: bool, states: int) -> pd.DataFrame:
+    return pair(expert, student, cuda, states, separate)
+
+
+def pixel_embedding(expert: Path, student: Path, cuda: bool, states: int) -> pd.DataFrame:
+    return pair(expert, student, cuda, states, project)
+
+
+def saliency_overlay(
+    expert: Path, student: Path, cuda: bool, states: int, stride: int
+) -> pd.DataFrame:
+    """A row for each line of pixels, as hexadecimal RGB: the frame, and the frame under its map."""
+
+    def draw(agent: PixelAgent, observations: np.ndarray) -> pd.DataFrame:
+        maps = saliency.saliency_maps(agent, observations, stride)
+        frames, overlays = saliency.as_pictures(observations), saliency.overlay(observations, maps)
+        rows = [
+            [state, f"#{plain.tobytes().hex()}", f"#{shaded.tobytes().hex()}"]
+            for state in range(len(frames))
+            for plain, shaded in zip(frames[state], overlays[state], strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["state", "frame", "overlay"])
+
+    return pair(expert, student, cuda, states, draw)
+
+
+def level_returns(
+    run: Path, cuda: bool, levels: list[int], episodes: int = 1, epsilon: float | None = None
+) -> pd.DataFrame:
+    """As in evaluation, or else ε-greedy."""
+    agent, rng = load_pixel_agent(run, cuda=cuda), np.random.default_rng(0)
+
+    def q_values(observations: np.ndarray) -> torch.Tensor:
+        return agent(torch.from_numpy(observations).to(device_of(agent)))
+
+    policy = partial(agent.act, rng)
+    if epsilon is not None:
+        policy = partial(epsilon_greedy, q_values, agent.task["actions"], epsilon, rng=rng)
+    returns = procgen_returns(policy, agent.task["env_id"], levels, episodes)
+    return pd.DataFrame({"level": np.repeat(levels, episodes), "return": returns.ravel()})
+
+
+def principal_components(baseline: Path, cssc: Path, cuda: bool, states: int) -> pd.DataFrame:
+    """On states of the baseline's replay, with the actions that were stored there."""
+    (observations, actions), tables = load_states(baseline, states), []
+    for name, run in (("base", baseline), ("bigram", cssc)):
+        features, _ = features_and_actions(load_pixel_agent(run, cuda=cuda), observations)
+        x, y = embed(features, actions, "pca").T
+        tables.append(pd.DataFrame({"method": name, "pca_x": x, "pca_y": y, "action": actions}))
+    return pd.concat(tables)
+
+
+def feature_criteria(
+    baseline: Path, cssc: Path, cuda: bool, states: int, maps: int, stride: int
+) -> pd.DataFrame:
+    """Separability and saliency, on states that the baseline plays through."""
+    agents = {
+        "base": load_pixel_agent(baseline, cuda=cuda),
+        "bigram": load_pixel_agent(cssc, cuda=cuda),
+    }
+    observations = play_states(agents["base"], states).observations
+    return pd.concat(
+        separate(agent, observations)
+        .join(count_salient(agent, observations[:maps], stride))
+        .assign(method=name)
+        for name, agent in agents.items()
+    )
+
+
+def ranked_triplets(run: Path, cuda: bool, steps: int) -> pd.DataFrame:
+    share = held_out_share(load_pixel_agent(run, cuda=cuda), steps, ngram=2)
+    return pd.DataFrame([{"share": share}])

@@ -1,0 +1,1 @@
+"""What a request, a job, a target, a claim and a table are."""

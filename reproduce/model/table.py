@@ -1,0 +1,37 @@
+"""A table, whose cells keep their numbers until it is written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from analysis.intervals import Interval, mean_interval
+
+
+class Published(NamedTuple):
+    """A paper's figure, with the spread that it printed."""
+
+    mean: float
+    sd: float | None = None
+
+
+def ours(values: pd.Series) -> Interval | None:
+    """The mean over independent units and its interval; None shows as not run."""
+    return mean_interval(values.dropna()) if values.count() else None
+
+
+def with_interval(differences: pd.Series, digits: int) -> str:
+    """For a sentence: '+1.2 [-0.3, +2.7]', or with one unit '+1.2'."""
+    mean, low, high, units = mean_interval(differences.dropna())
+    bounds = f" [{low:+z,.{digits}f}, {high:+z,.{digits}f}]" if units > 1 else ""
+    return f"{mean:+z,.{digits}f}{bounds}"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    digits: int | Sequence[int] = 2  # For all the columns, or for each.
+    footnote: str = ""

@@ -1,0 +1,87 @@
+"""A table or figure: the measurements that it needs, how it is drawn, and what it tests."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from reproduce.model.claims import Claim
+from reproduce.model.jobs import Measurement
+from reproduce.model.request import Request, game_name
+from reproduce.model.table import Table
+
+PAPERS = {
+    "distill": "Distillation paper",
+    "cssc": "CSSC paper",
+    "checks": "Checks of this code",
+}
+
+
+class Need:
+    """A measurement, the seeds that are wanted of it, and labels that become columns."""
+
+    def __init__(self, measurement: Measurement, seeds: Sequence[int], **labels: Any) -> None:
+        self.measurement, self.seeds, self.labels = measurement, seeds, labels
+
+
+@dataclass(frozen=True)
+class Study:
+    """What a target is at SCALE=mini: small agents that a CPU can train, with claims of their own.
+
+    At `quick` it runs fewer of them, tests no claim, and is shown beside the recorded study. So the
+    frame that `tables` gets has a `source` column; the others get one source's rows. Each table
+    shows blind play itself.
+    """
+
+    games: Sequence[str]  # EnvPool ids.
+    needs: Callable[[Request], Iterable[Need]]
+    tables: Callable[[Request, pd.DataFrame], Sequence[Table]]
+    finding: Callable[[pd.DataFrame], str]  # The outcome, in a few plain sentences.
+    figure: Callable[[pd.DataFrame], Figure] | None = None
+    claims: Sequence[Claim] = ()
+    scales: Sequence[str] = ("quick", "mini")
+    seeds: int = 5  # A verdict waits for as many as the design names.
+
+
+@dataclass(frozen=True)
+class Target:
+    """`tables` and `figure` get the measurements that exist, as one frame with a `kind` column."""
+
+    paper: str
+    name: str
+    title: str
+    needs: Callable[[Request], Iterable[Need]] = lambda request: ()
+    tables: Callable[[Request, pd.DataFrame], Sequence[Table]] | None = None
+    figure: Callable[[pd.DataFrame], Figure] | None = None
+    claims: Sequence[Claim] = ()
+    real_from: str = "core"  # The smallest scale whose runs are long enough to test its claims.
+    study: Study | None = None
+    measures_blind_play: bool = False  # Otherwise that is added to its needs and its tables.
+
+    def study_for(self, request: Request) -> Study | None:
+        if not self.study or request.scale not in self.study.scales:
+            return None
+        if request.scale == "mini" or not request.only_games:
+            return self.study
+        # At `quick`, GAMES may ask for the paper's games instead, which get its protocol cut short.
+        asked, own = set(request.only_games), set(self.study.games)
+        within = set(map(game_name, asked)) <= set(map(game_name, own))
+        return self.study if within and asked & own else None
+
+    def covers(self, request: Request) -> bool:
+        return request.scale != "mini" or self.study is not None
+
+    @property
+    def label(self) -> str:
+        kind = self.name.rstrip("0123456789")
+        return f"{kind.capitalize()} {self.name.removeprefix(kind)}".strip()
+
+    @property
+    def heading(self) -> str:
+        return f"{PAPERS[self.paper]}, {self.label}: {self.title}"
+
+    def command(self, request: Request) -> str:
+        variables = (f"{name}={value}" for name, value in request.variables().items())
+        return " ".join([f"make reproduce-{self.name} PAPER={self.paper}", *variables])

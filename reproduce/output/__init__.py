@@ -1,0 +1,1 @@
+"""Turns measurements into tables, figures, verdicts and the report."""

@@ -1,0 +1,66 @@
+"""The sentence under every table and figure that states its scale, games, seeds and steps."""
+
+from collections import defaultdict
+
+from reproduce.model.jobs import Run, in_order
+from reproduce.model.request import game_name
+from reproduce.model.target import Need
+from reproduce.runner.plan import spans
+
+
+def suite_of(env_id: str | None) -> str:
+    if not env_id:
+        return "pendulum"
+    return next((mode.lower() for mode in ("Easy", "Hard") if mode in env_id), "Atari")
+
+
+def role_of(run: Run) -> str:
+    if run.after or getattr(run.args, "joint", False):
+        return f"{'student' if run.after else 'joint agent'}, on each task"
+    return "agent" if "cssc" in run.algorithm else "expert"
+
+
+def seed_counts(needs: list[Need]) -> dict[str, int]:
+    """By suite."""
+    seeds = defaultdict[str, set[int]](set)
+    for need in needs:
+        seeds[suite_of(need.measurement.env_id)].update(need.seeds)
+    return {suite: len(own) for suite, own in seeds.items()}
+
+
+def precisions(runs: list[Run]) -> str:
+    seeds = defaultdict(set)
+    for run in runs:
+        seeds["bfloat16" if run.args.full_bfloat16 else "float32"].add(run.args.seed)
+    if len(seeds) == 1:
+        return next(iter(seeds))
+    return "; ".join(f"{name} for seeds {spans(own)}" for name, own in seeds.items())
+
+
+def scope(scale: str, needs: list[Need], full_seeds: dict[str, int], small: bool) -> str:
+    """`full_seeds` is each suite's number of seeds in the whole experiment."""
+    runs = [job for job in in_order(need.measurement for need in needs) if isinstance(job, Run)]
+    games, steps = defaultdict(set), defaultdict(set)
+    for run in runs:
+        games[suite_of(run.env_id)].add(game_name(run.env_id or ""))
+        steps[role_of(run)].add(run.args.total_timesteps)
+    suites = []
+    for suite, count in seed_counts(needs).items():
+        names = ", ".join(sorted(games[suite]))
+        seeds = f"{count} seed{'s' * (count > 1)}"
+        if count < full_seeds.get(suite, 0):
+            seeds = f"{count} of {full_seeds[suite]} seeds"
+        suites.append(f"{names} ({suite}), {seeds}" if names else f"{suite}, {seeds}")
+    parts = [f"Scale: {scale}", "Games: " + "; ".join(suites)]
+    if small:
+        levels = set[int]()
+        for options in (task["options"] for run in runs for task in run.tasks):
+            levels.update(options["start_level"] + n for n in range(options["num_levels"]))
+        parts += [f"Levels: {spans(levels)}", f"Precision: {precisions(runs)}"]
+    elif levels := {run.args.level for run in runs if getattr(run.args, "level", None)}:
+        parts.append(f"Procgen levels a game: {len(levels)}")
+    amounts = [
+        f"{' or '.join(f'{n:,}' for n in sorted(counts))} per {role}"
+        for role, counts in steps.items()
+    ]
+    return ". ".join([*parts, "Agent steps: " + "; ".join(amounts)]) + "."

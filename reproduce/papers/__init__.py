@@ -1,0 +1,1 @@
+"""The science: each paper's figures, runs, tables, plots and claims."""

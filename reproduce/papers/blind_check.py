@@ -1,0 +1,162 @@
+"""Each pixel agent beside blind play: the random policy, and the best constant action.
+
+An arm that is not above both on its own training levels has learnt nothing that can be shown, so
+it gets no gain and no verdict.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from algos.rainbow_cssc import all_levels
+from analysis.play import is_atari
+from analysis.scores import normalised_score
+from reproduce.measures.blind import blind_returns
+from reproduce.measures.logs import scores
+from reproduce.model.frames import per, present, where
+from reproduce.model.jobs import Measurement, Run, in_order
+from reproduce.model.request import Request
+from reproduce.model.table import Table, ours
+from reproduce.model.target import Need
+
+EPISODES = {"smoke": 2, "quick": 64, "mini": 256, "core": 1_024, "paper": 1_024}
+# A key that is held often plays an Atari game to its time limit, and a level has little to vary.
+FEW_EPISODES = {"smoke": 2, "quick": 8, "mini": 16, "core": 32, "paper": 32}
+
+
+def measurement(request: Request, env_id: str, tasks: Sequence[dict[str, Any]]) -> Measurement:
+    """Blind play on each of `tasks`, which are of one game."""
+    few = is_atari(env_id) or tasks[0]["options"]["num_levels"] == 1
+    episodes = (FEW_EPISODES if few else EPISODES)[request.scale]
+    named = {task["name"]: task["options"] for task in tasks}
+    options = {"env_id": env_id, "tasks": named, "episodes": episodes}
+    return Measurement(blind_returns, (), options)
+
+
+def agent_and_arm(run: Run) -> tuple[str, str]:
+    if "cssc" not in run.algorithm:
+        return "distillation", "student" if run.after else "expert"
+    agent = "Rainbow"
+    if run.algorithm == "ppo_cssc":
+        agent = "PPO, scaled rewards" if run.args.norm_reward else "PPO"
+    if not run.args.cssc_coef:
+        return agent, "base"
+    if getattr(run.args, "shuffle_behaviours", False):
+        return agent, "shuffled"
+    return agent, "unigram" if run.args.cssc_ngram == 1 else "bigram"
+
+
+def checks(needs: Iterable[Need], request: Request) -> Iterator[Need]:
+    """For every pixel run behind `needs`: its final score, and blind play on the same levels."""
+    tasks = defaultdict[tuple[str, int, str], dict[str, Any]](dict)
+    for run in in_order(need.measurement for need in needs):
+        if isinstance(run, Run) and run.env_id:
+            agent, arm = agent_and_arm(run)
+            yield Need(Measurement(scores, (run,)), [run.args.seed], agent=agent, arm=arm)
+            for task in run.tasks:
+                tasks[agent, run.args.seed, task["env_id"]][task["name"]] = task
+    for (agent, seed, env_id), named in tasks.items():
+        splits = {"train": list(named.values())}
+        if agent != "distillation" and not is_atari(env_id):
+            splits["test"] = [all_levels(task) for task in named.values()]
+        for split, own in splits.items():
+            yield Need(measurement(request, env_id, own), [seed], agent=agent, split=split)
+
+
+def standings(checked: pd.DataFrame) -> pd.DataFrame:
+    """From what `checks` measured: a row for each run and task, with its score and blind play's.
+
+    The columns are named apart from every measurement's, so these rows can share their frame.
+    """
+    own, blind = where(checked, kind="scores"), where(checked, kind="blind_returns", split="train")
+    if own.empty or blind.empty:
+        return pd.DataFrame()
+    keys = ["agent", "seed", "task"]
+    # The evaluation that ends a run, or where there is none its last training episodes.
+    own = own[own["split"] != "final_test"].sort_values("split", key=lambda s: s == "train")
+    table = own.drop_duplicates([*keys, "arm"]).sort_index()[[*keys, "arm", "return"]]
+    table = table.merge(blind[[*keys, "random", "constant", "bar"]])
+    test = where(checked, kind="blind_returns", split="test")[[*keys, "random", "constant", "bar"]]
+    table = table.merge(test, "left", keys, suffixes=("", "_test"))
+    table = table.assign(kind="standing", played=table["task"].str.partition(":")[0])
+    return table.rename(columns={"return": "own", "task": "played_task"})
+
+
+def lead(rows: pd.DataFrame) -> float:
+    """The mean lead over blind play; over several games, in each game's own range."""
+    leads = (rows["own"] - rows["bar"]).groupby(rows["played"]).mean()
+    if len(leads) > 1 and is_atari(leads.index[0]):
+        return float((leads > 0).mean() - 0.5)  # Atari has no ranges: most games must be above.
+    units = [
+        1 if is_atari(g) else normalised_score(1, g) - normalised_score(0, g) for g in leads.index
+    ]
+    return float((leads * units).mean())
+
+
+def excuse(data: pd.DataFrame, agent: str, arms: Sequence[str], games: Sequence[str]) -> str | None:
+    """Why these arms, over these games (EnvPool ids), cannot be compared; None if they can."""
+    below = []
+    for arm in dict.fromkeys(arms):
+        rows = where(data, kind="standing", agent=agent, arm=arm)
+        if not games or not set(games) <= set(present("played", rows)):
+            return "blind play was not measured"
+        if lead(rows[rows["played"].isin(games)]) <= 0:
+            below.append(arm)
+    return f"not above blind play: {', '.join(below)}" if below else None
+
+
+def cell(reason: str | None) -> str:
+    """An excuse, shortened for a column that is headed "blind play"."""
+    return (
+        (reason or "above")
+        .replace("not above blind play", "NOT above")
+        .removeprefix("blind play was ")
+    )
+
+
+def mark(data: pd.DataFrame, agent: str, arms: Sequence[str], games: Sequence[str]) -> str:
+    return cell(excuse(data, agent, arms, games))
+
+
+def marked(name: str, data: pd.DataFrame, agent: str, arm: str, game: str) -> str:
+    """A row's name, with a mark unless the arm is above blind play."""
+    reason = excuse(data, agent, [arm], [game])
+    return (
+        f"{name} ({reason.partition(':')[0].replace('not above', 'NOT above')})" if reason else name
+    )
+
+
+def better(data: pd.DataFrame, split: str = "train", **labels: Any) -> pd.Series:
+    """For each seed, the better of the two blind policies on a task, averaged over its tasks."""
+    columns = ["random", "constant"] if split == "train" else ["random_test", "constant_test"]
+    rows = where(data, kind="standing", **labels).reindex(columns=["seed", *columns])
+    return per("seed", "blind", rows.assign(blind=rows[columns].max(axis=1)))
+
+
+def table(data: pd.DataFrame) -> Table:
+    standing, rows = where(data, kind="standing"), []
+    columns = {"own": "its score", "random": "random", "constant": "constant action"}
+    if standing["random_test"].count():
+        columns |= {"random_test": "test: random", "constant_test": "test: constant"}
+    for key, own in standing.groupby(["agent", "played", "arm"], sort=False):
+        agent, played, arm = map(str, key)
+        score, *blind = (per("seed", column, own) for column in columns)
+        above = f"{(own['own'] > own['bar']).sum()} of {len(own)}"
+        rows.append(
+            [
+                played.rpartition("-")[0],
+                arm if agent == "distillation" else f"{agent}, {arm}",
+                ours(score),
+                *(float(each.mean()) for each in blind),
+                above,
+                "above" if lead(own) > 0 else "NOT above",
+            ]
+        )
+    title = (
+        "Blind play on each arm's own training levels: the random policy, and the best constant "
+        "action. An arm is above it if its mean lies beyond the 95% intervals of both. One that is "
+        "not gets no gain and no verdict."
+    )
+    return Table(title, ["game", "arm", *columns.values(), "cases above", "blind play"], rows)

@@ -1,0 +1,1 @@
+"""Evidence that this code learns. No paper has these targets."""

@@ -1,0 +1,2 @@
+"""Anonymous: "Cross-State Self-Constraint for Feature Generalization in Deep Reinforcement
+Learning" (ICLR 2021 submission)."""

@@ -1,0 +1,160 @@
+"""Figures 2 to 6 and 9 to 15: learning curves, gains on Atari, and principal components."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, product
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from analysis import style
+from reproduce.measures.logs import curves, scores
+from reproduce.measures.pixels import principal_components
+from reproduce.model.frames import present, where
+from reproduce.model.jobs import Measurement
+from reproduce.model.request import Request
+from reproduce.model.target import Need, Target
+from reproduce.papers import plots
+from reproduce.papers.cssc import published
+from reproduce.papers.cssc.runs import ALL, ATARI, BIGRAM, EASY, HARD, PPO, Suite
+from reproduce.papers.cssc.scales import SCALES
+from reproduce.papers.cssc.statistics import normalise, raw
+
+SPLITS, UNIGRAM = ("train", "test"), ("base", "unigram")
+
+
+def mean_over_games(rows: pd.DataFrame, suite: Suite) -> pd.DataFrame:
+    """Normalised, from the first step at which every game has a point."""
+    table = rows.pivot_table("return", "step", ["seed", "game"]).ffill().dropna()
+    table = table.apply(lambda column: normalise(suite, column.name[1], column))
+    return table.T.groupby("seed").mean().stack().rename("return").reset_index()
+
+
+def curve_panel(
+    axes: Axes,
+    data: pd.DataFrame,
+    methods: Sequence[str],
+    splits: Sequence[str],
+    suite: Suite | None = None,
+) -> None:
+    """One game's raw curves, or with `suite` the normalised mean. Markers are the final scores."""
+    for method, split in product(methods, splits):
+        rows, final = (
+            where(data, kind="curves", method=method, split=s) for s in (split, f"final_{split}")
+        )
+        if suite:
+            rows, final = (mean_over_games(r, suite) if len(r) else r for r in (rows, final))
+        colour = ALL.index(method)
+        dash = methods.index(method) * len(splits) + splits.index(split)
+        plots.curve(axes, rows, f"{method}, {split}", colour, dash, smooth=0.95)
+        if len(final):
+            fill = style.COLOURS[colour] if split == "train" else "white"
+            axes.plot(
+                final["step"].max(),
+                final["return"].mean(),
+                style.MARKERS[colour],
+                mec=style.COLOURS[colour],
+                mfc=fill,
+                label=f"{method}, final {split}",
+            )
+    axes.set(xlabel="agent steps", ylabel="mean normalised score" if suite else "return")
+
+
+def by_game(
+    number: int, title: str, suite: Suite, methods: Sequence[str], splits: Sequence[str]
+) -> Target:
+    def draw(data: pd.DataFrame) -> Figure:
+        figure, axes = style.panels(len(present("game", data)), 4, 2.8, 2.4)
+        for panel, game in zip(axes, present("game", data), strict=True):
+            curve_panel(panel, where(data, game=game), methods, splits)
+            panel.set_title(game)
+        style.legend(figure, axes, columns=len(methods) * len(splits))
+        return figure
+
+    return Target(
+        "cssc", f"figure{number}", title, partial(suite.needs, curves, methods), figure=draw
+    )
+
+
+def means(number: int, title: str, suites: Sequence[Suite], methods: Sequence[str]) -> Target:
+    def draw(data: pd.DataFrame) -> Figure:
+        figure, axes = style.panels(len(suites), 2, 4, 3.2)
+        for panel, suite in zip(axes, suites, strict=True):
+            curve_panel(panel, where(data, suite=suite.name), methods, SPLITS, suite)
+            panel.set_title(f"Rainbow, {suite.name} mode")
+        style.legend(figure, axes)
+        return figure
+
+    return Target(
+        "cssc",
+        f"figure{number}",
+        title,
+        lambda request: chain(*(s.needs(curves, methods, request) for s in suites)),
+        figure=draw,
+    )
+
+
+def gain(game: str, base: float, cssc: float) -> float:
+    """In percent. The paper gives no formula; this one is common on Atari."""
+    random, human = published.RANDOM_AND_HUMAN[game]
+    return 100 * (cssc - base) / (max(human, base) - random)
+
+
+def draw_figure5(data: pd.DataFrame) -> Figure:
+    base, cssc = (raw(data, ATARI, "train", method).mean() for method in BIGRAM)
+    gains = pd.Series(
+        {g: gain(g, base[g], cssc[g]) for g in base.index if g in cssc}, dtype=float
+    ).sort_values()
+    figure, (left, right) = style.panels(2, 2, 4.8, max(3.6, 0.19 * len(gains)))
+    curve_panel(left, where(data, suite=PPO.name), ALL, SPLITS, PPO)
+    left.set_title("PPO, easy mode")
+    paper = [
+        gain(game, *(published.ATARI[game, "train", m].mean for m in BIGRAM))
+        for game in gains.index
+    ]
+    right.barh(gains.index, gains, color="0.6", label="Atari, ours")
+    right.plot(paper, gains.index, "kx", label="Atari, from the paper's Table 8")
+    right.axvline(0, color="black", lw=0.8)
+    right.set_xscale("symlog", linthresh=100)
+    right.set(title="Rainbow on Atari", xlabel="gain from bigram CSSC (%; logarithmic past 100)")
+    right.xaxis.set_major_formatter("{x:.4g}")
+    style.legend(figure, [left, right], columns=5)
+    return figure
+
+
+def components(number: int, game: str) -> Target:
+    def needs(request: Request) -> Iterator[Need]:
+        for env_id in request.games([game + HARD.suffix], [game + HARD.suffix]):
+            options = {"states": SCALES[request.scale].saved_states}
+            yield Need(
+                Measurement(principal_components, HARD.pair(request, env_id, 1), options), [1]
+            )
+
+    titles = {"bigram": f"{game}: Rainbow + bigram CSSC", "base": f"{game}: Rainbow"}
+    draw = partial(plots.embeddings, game=game, methods=["pca"], column="method", titles=titles)
+    return Target("cssc", f"figure{number}", f"principal components on {game}", needs, figure=draw)
+
+
+TARGETS = [
+    means(2, "normalised curves with bigram CSSC", [EASY, HARD], BIGRAM),
+    by_game(3, "Rainbow's curves in easy mode, bigram", EASY, BIGRAM, SPLITS),
+    by_game(4, "Rainbow's curves in hard mode, bigram", HARD, BIGRAM, SPLITS),
+    Target(
+        "cssc",
+        "figure5",
+        "PPO's normalised curves, and gains on Atari",
+        lambda request: chain(
+            PPO.needs(curves, ALL, request), ATARI.needs(scores, BIGRAM, request)
+        ),
+        figure=draw_figure5,
+    ),
+    components(6, "Bigfish"),
+    components(9, "Dodgeball"),
+    components(10, "Starpilot"),
+    components(11, "Coinrun"),
+    means(12, "normalised curves with unigram CSSC", [EASY], UNIGRAM),
+    by_game(13, "Rainbow's curves in easy mode, unigram", EASY, UNIGRAM, SPLITS),
+    by_game(14, "PPO's curves on training levels", PPO, ALL, ["train"]),
+    by_game(15, "PPO's curves on test levels", PPO, ALL, ["test"]),
+]

@@ -1,0 +1,124 @@
+"""Neither paper ran this. Is it distillation that helps, or many levels? Does CSSC do the same?"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+
+from reproduce.measures.logs import curves
+from reproduce.measures.pendulum import (
+    pendulum_importance,
+    pendulum_robustness,
+    pendulum_separability,
+)
+from reproduce.model.claims import Claim, Comparison
+from reproduce.model.frames import per, where
+from reproduce.model.jobs import Measurement
+from reproduce.model.request import Request
+from reproduce.model.table import Table, ours
+from reproduce.model.target import Need, Target
+from reproduce.papers.distill import pendulum_runs as runs
+from reproduce.papers.distill.pendulum_figures import share, unseen_levels
+
+AGENTS = [
+    "expert",
+    "student",
+    "student + feature loss",
+    "joint C51",
+    "joint + unigram CSSC",
+    "joint + bigram CSSC",
+]
+
+
+def needs(request: Request) -> Iterator[Need]:
+    size = runs.usual_size(request)
+    for seeds in runs.blocks(request):
+        # One C51 agent on all the levels in turn, with the student's steps.
+        joint = partial(runs.c51, request, seeds[0], range(1, size + 1), 25_000, joint=True)
+        arms = [
+            runs.experts(request, seeds[0], size),
+            [runs.student(request, seeds[0], size)],
+            [runs.student(request, seeds[0], size, feature_coef=0.01)],
+            [joint()],
+            [joint(cssc_coef=0.01, cssc_ngram=1)],
+            [joint(cssc_coef=0.01, cssc_ngram=2)],
+        ]
+        for name, arm in zip(AGENTS, arms, strict=True):
+            measurements = [
+                Measurement(pendulum_robustness, (arm[0],), {"unseen": unseen_levels(request)})
+            ]
+            for run in arm:
+                measurements += [
+                    Measurement(f, (run,)) for f in (pendulum_importance, pendulum_separability)
+                ]
+                measurements.append(Measurement(curves, (run,), {"split": "eval"}))
+            yield from (
+                Need(m, seeds, arm=name, size=1 if name == "expert" else size) for m in measurements
+            )
+
+
+CRITERIA = {
+    "own levels": lambda rows: per("seed", "return", runs.final_scores(rows)),
+    "unseen levels": lambda rows: per("seed", "return", rows, kind="pendulum_robustness"),
+    "importance on 1-3 (%)": lambda rows: share("original", rows),
+    "SVM, dim 3 (%)": lambda rows: per("seed", "dim3", rows),
+    "SVM, dim 32 (%)": lambda rows: per("seed", "all_features", rows),
+    "commonest action (%)": lambda rows: per("seed", "majority", rows),
+}
+
+
+def tables(request: Request, data: pd.DataFrame) -> list[Table]:
+    def rows(columns: list[str]) -> list[list[object]]:
+        return [
+            [arm, *(ours(CRITERIA[c](where(data, arm=arm))) for c in columns)] for arm in AGENTS
+        ]
+
+    first, second = list(CRITERIA)[:3], list(CRITERIA)[3:]
+    return [
+        Table(
+            f"Return and importance, on {runs.usual_size(request)} levels: mean [95% interval "
+            "over repetitions].",
+            ["agent", *first],
+            rows(first),
+            0,
+        ),
+        Table("Separability.", ["agent", *second], rows(second), 1),
+    ]
+
+
+def lead(higher: str, lower: str, criterion: str, data: pd.DataFrame) -> list[Comparison]:
+    values = [CRITERIA[criterion](where(data, arm=arm)) for arm in (higher, lower)]
+    return [Comparison("difference", values[0], values[1])]
+
+
+CLAIMS = [
+    Claim(
+        f"{wording} {gain}",
+        f"our question: {higher} against {lower}",
+        partial(lead, higher, lower, criterion),
+    )
+    for wording, higher, lower in [
+        ("Training on many levels, with no distillation,", AGENTS[3], AGENTS[0]),
+        ("Beyond seeing many levels, distillation", AGENTS[1], AGENTS[3]),
+        ("The released feature loss", AGENTS[2], AGENTS[1]),
+        ("Unigram CSSC", AGENTS[4], AGENTS[3]),
+        ("Bigram CSSC", AGENTS[5], AGENTS[3]),
+    ]
+    for gain, criterion in [
+        ("raises the return on unseen levels", "unseen levels"),
+        ("shifts importance to the original variables", "importance on 1-3 (%)"),
+        ("raises separability, in dim 32", "SVM, dim 32 (%)"),
+    ]
+]
+
+TARGETS = [
+    Target(
+        "distill",
+        "controls",
+        "distillation, many levels or CSSC?",
+        needs,
+        tables,
+        claims=CLAIMS,
+        real_from="quick",
+    )
+]

@@ -1,0 +1,93 @@
+"""Section 3.2: the pendulum's experts and students, in fixed blocks of repetitions."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from algos import c51_pendulum_madelon, distill_pendulum_madelon
+from reproduce.model.jobs import EXPERTS, Measurement, Run
+from reproduce.model.request import Request
+from reproduce.model.target import Need
+from reproduce.papers.distill.scales import PENDULUM
+
+# Returns run from about -1,250 (no control) to about -170. Two within this much count as the same.
+SAME_RETURN = 100
+BLOCK, STUDENT_BLOCK = 5, 15  # Repetitions that share a run.
+
+
+def blocks(request: Request, repetitions: int | None = None) -> list[range]:
+    """The seeds wanted of each block."""
+    seeds = request.seeds(repetitions or PENDULUM[request.scale].repetitions)
+    return [seeds[start : start + BLOCK] for start in range(0, len(seeds), BLOCK)]
+
+
+def sizes(request: Request, paper: Sequence[int]) -> list[int]:
+    """Those of the paper's numbers of levels that this scale distils."""
+    return [n for n in paper if n in PENDULUM[request.scale].student_sizes]
+
+
+def usual_size(request: Request) -> int:
+    return PENDULUM[request.scale].usual_size
+
+
+def shared(request: Request, steps: int) -> dict[str, Any]:
+    steps = request.steps(PENDULUM[request.scale].steps or steps, unit=200)
+    return {
+        "total_timesteps": steps,
+        "learning_starts": min(500, steps // 2),
+        "eval_frequency": 1_000 if steps > 2_000 else 200,
+    }
+
+
+def c51(request: Request, seed: int, levels: range, steps: int = 50_000, **settings: Any) -> Run:
+    return Run(
+        c51_pendulum_madelon.Args(
+            tuple(levels), seed=seed, repetitions=BLOCK, **shared(request, steps), **settings
+        )
+    )
+
+
+def experts(request: Request, seed: int, levels: int) -> tuple[Run, ...]:
+    """The runs that hold a block's experts for the first `levels` levels."""
+    size = PENDULUM[request.scale].levels_in_a_run
+    return tuple(
+        c51(request, seed, range(first, first + size)) for first in range(1, levels + 1, size)
+    )
+
+
+def student(request: Request, seed: int, levels: int, **settings: Any) -> Run:
+    """The run that holds this seed's student.
+
+    A student's updates come one after another, so a wider stack is cheaper for each. Seeds 1 to 5
+    share a run, which keeps the default scale short, and after them every 15 do.
+    """
+    first = 1 if seed <= BLOCK else seed - (seed - BLOCK - 1) % STUDENT_BLOCK
+    starts = [1] if first == 1 else range(first, first + STUDENT_BLOCK, BLOCK)
+    args = distill_pendulum_madelon.Args(
+        EXPERTS, tuple(range(1, levels + 1)), **shared(request, 25_000), **settings
+    )
+    return Run(args, tuple(run for start in starts for run in experts(request, start, levels)))
+
+
+def needs(
+    function: Callable[..., pd.DataFrame],
+    request: Request,
+    student_sizes: Sequence[int],
+    expert_levels: int,
+    repetitions: int | None = None,
+    **options: Any,
+) -> Iterator[Need]:
+    """`function` of the experts, labelled size 1, and of the students of each size."""
+    for seeds in blocks(request, repetitions):
+        # The largest student first: it takes longest.
+        runs = [(n, student(request, seeds[0], n)) for n in sorted(student_sizes, reverse=True)]
+        for size, run in runs + [(1, run) for run in experts(request, seeds[0], expert_levels)]:
+            yield Need(Measurement(function, (run,), options), seeds, size=size)
+
+
+def final_scores(data: pd.DataFrame) -> pd.DataFrame:
+    """Each curve's last evaluation."""
+    if "step" not in data:
+        return data.iloc[:0]
+    return data[data["step"] == data.groupby("size")["step"].transform("max")]

@@ -1,0 +1,198 @@
+"""Hands the unfinished jobs to Snakemake, again and again while time limits pause some."""
+
+import inspect
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from analysis.files import stop
+from analysis.play import is_atari
+from reproduce.model.jobs import Job, Run, unfinished
+from reproduce.runner import qt
+from reproduce.runner.cost import Speeds, estimate
+from reproduce.runner.machine import Machine, memory_bytes
+from reproduce.runner.progress import labels, last_line, tokens, watch
+
+OWN_MB = 700  # This process and Snakemake, or the two Snakemakes inside a Slurm job.
+CUDA_MB = 2_500  # An allowance, not measured, for what CUDA takes of the host's memory.
+
+
+def memory_mb() -> int:
+    """Of the machine, or of the Slurm allocation that this command runs in."""
+    allocated = int(os.environ.get("SLURM_MEM_PER_NODE", 0))
+    return allocated or memory_bytes() // 2**20
+
+
+def log_of(job: Job, results: Path) -> Path:
+    return results / "logs" / f"{job.name}.log"
+
+
+def resources(job: Job, machine: Machine, speeds: Speeds) -> dict[str, int]:
+    """What a job asks the scheduler for: twice its estimated time, and half an hour more."""
+    cost = estimate(job, speeds)
+    request = {"threads": machine.threads, "mem_mb": round(cost.memory / 2**20), "gpu": 0}
+    # The pendulum's networks are too small for a GPU, and blind play has none.
+    if machine.slurm and machine.cuda and job.env_id and (isinstance(job, Run) or job.after):
+        games = getattr(job.args, "num_envs", 1) if isinstance(job, Run) else 1
+        request |= {"gpu": 1, "threads": min(4, games)}
+    request["mem_mb"] += CUDA_MB * bool(request["gpu"] or machine.gpus) + OWN_MB * machine.slurm
+    if not machine.slurm and request["mem_mb"] > memory_mb():
+        stop(f"{job.name} needs about {request['mem_mb']:,} MB of memory, of {memory_mb():,}")
+    return request | {"minutes": round(30 + cost.seconds / 30)}
+
+
+def job_command(job: Job, results: Path, cuda: bool, edited: bool) -> list[str]:
+    if isinstance(job, Run):
+        flags = job.flags(results, cuda) + ["--allow-edited-script"] * edited
+        return [sys.executable, inspect.getfile(type(job.args)), *flags]
+    runs = [str(run.folder(results)) for run in job.after]
+    order = [job.function.__module__, job.kind, runs, job.options, str(job.mark(results)), cuda]
+    return [sys.executable, "-m", "reproduce.measures", json.dumps(order, ensure_ascii=False)]
+
+
+def make_plan(
+    jobs: list[Job], results: Path, machine: Machine, speeds: Speeds, edited: bool
+) -> dict[str, Any]:
+    """All that the Snakefile and the workers know."""
+    entries, names = dict[str, Any](), labels(jobs)
+    for index, job in enumerate(jobs):
+        request = resources(job, machine, speeds)
+        cuda = bool(request["gpu"]) if machine.slurm else machine.cuda
+        entries[job.name] = request | {
+            "command": job_command(job, results, cuda, edited),
+            "label": names[job.name],
+            "mark": str(job.mark(results)),
+            "log": str(log_of(job, results)),
+            "after": [run.name for run in job.after if run.name in names],
+            "priority": len(jobs) - index,
+            "resumes": isinstance(job, Run),
+        }
+    local = {"slots": machine.jobs, "gpus": machine.gpus}
+    return {"jobs": entries, "slurm": machine.slurm, "minutes": machine.minutes} | local
+
+
+def snakemake_command(machine: Machine, plan: dict[str, Any]) -> list[str]:
+    command = [sys.executable, "-m", "snakemake", "--keep-going", "--scheduler", "greedy"]
+    command += ["--drop-metadata", "--snakefile", str(Path(__file__).with_name("Snakefile"))]
+    if machine.slurm:
+        command += ["--executor", "slurm", "--jobs", str(machine.jobs), "--retries", "3"]
+    else:
+        largest = max(job["mem_mb"] for job in plan["jobs"].values())
+        memory = max(largest, memory_mb() - OWN_MB)
+        command += [
+            "--cores",
+            str(machine.jobs * machine.threads),
+            "--resources",
+            f"mem_mb={memory}",
+        ]
+    return command + (["--profile", str(machine.profile)] if machine.profile else [])
+
+
+def wind_down(snakemake: subprocess.Popen[bytes], work: Path, slurm: bool) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # make passes on the one that it got too.
+    snakemake.terminate()  # It starts no more jobs, and waits for the others.
+    (work / "stop").touch()
+    print("\nstopping: running jobs save first; the same command resumes", file=sys.stderr)
+    if slurm:
+        deadline = time.monotonic() + 600
+        while tokens(work, "started") and time.monotonic() < deadline:
+            time.sleep(0.5)
+        snakemake.send_signal(signal.SIGINT)  # It cancels the jobs that are still queued.
+    snakemake.wait()
+
+
+def run_round(plan: dict[str, Any], results: Path, machine: Machine) -> dict[str, set[str]]:
+    """One call of Snakemake. Names the jobs that failed, and those that paused."""
+    with (
+        tempfile.TemporaryDirectory(
+            dir=results, prefix=".work-", ignore_cleanup_errors=True
+        ) as folder,
+        (results / "logs" / "snakemake.log").open("ab") as output,
+    ):
+        work = Path(folder)
+        for state in ("started", "done", "failed", "paused"):
+            (work / state).mkdir()
+        (work / "done" / ".keep").touch()  # When a job fails, Snakemake removes an empty folder.
+        (work / "plan.json").write_text(json.dumps(plan))
+        environment = os.environ | {
+            "TQDM_MININTERVAL": "5",
+            "PYTHONPATH": str(Path(__file__).parents[2]),
+            "XDG_CACHE_HOME": str(work / "cache"),  # A container's user may have no home.
+        }
+        # Ctrl-C would make Snakemake cancel Slurm's jobs at once, with no time to save.
+        group = 0 if machine.slurm else None
+        options: dict[str, Any] = {"cwd": work, "env": environment, "process_group": group}
+        process = subprocess.Popen(
+            snakemake_command(machine, plan),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            **options,
+        )
+        earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            watch(process, plan["jobs"], work)
+        except KeyboardInterrupt:
+            wind_down(process, work, machine.slurm)
+            raise SystemExit(130) from None
+        finally:
+            signal.signal(signal.SIGTERM, earlier)
+        return {state: tokens(work, state) for state in ("failed", "paused")}
+
+
+def failure(job: Job, results: Path, ended: dict[str, set[str]]) -> str:
+    log = log_of(job, results)
+    if job.name in ended["failed"]:
+        cause = last_line(log).replace("pass --allow-edited-script", "set EDITED=resume")
+    elif job.name in ended["paused"]:
+        cause = "it gets no further within its time limit: raise MINUTES"
+    else:
+        cause, log = "it was never started, or was killed", log.with_name("snakemake.log")
+    return f"{job.name} failed: {cause}\n  its log: {log}"
+
+
+def require_slurm(results: Path) -> None:
+    # Snakemake pastes these paths into shell commands, the first in quotes and the second bare.
+    for path, unsafe in ((results, r"""[$`"'\\%\n]"""), (sys.executable, r"[^\w/.,+=:@-]")):
+        if found := re.search(unsafe, str(path)):
+            stop(f"Snakemake cannot submit Slurm jobs with {found[0]!r} in the path {path}")
+    if not shutil.which("sbatch"):
+        stop("EXECUTOR=slurm, but there is no sbatch here")
+
+
+def execute(
+    jobs: list[Job], results: Path, machine: Machine, speeds: Speeds, install_qt: bool, edited: bool
+) -> list[str]:
+    """Run `jobs`, going on past failures. Returns a message for each failure."""
+    if machine.slurm and jobs:
+        require_slurm(results)
+    if not machine.slurm and any(not is_atari(job.env_id) for job in jobs if job.env_id):
+        qt.ensure(install_qt)
+    failures, paused_at = list[str](), dict[str, list[str]]()
+    while jobs:
+        plan = make_plan(jobs, results, machine, speeds, edited)
+        (results / "logs").mkdir(exist_ok=True)
+        ended, again = run_round(plan, results, machine), dict[str, Job]()
+        for job in unfinished(jobs, results):
+            if waiting := unfinished(job.after, results):
+                if all(run.name in again for run in waiting):
+                    again[job.name] = job
+                continue
+            paused = isinstance(job, Run) and job.name in ended["paused"] - ended["failed"]
+            step = (
+                re.findall(r"saved at step \d+", last_line(log_of(job, results))) if paused else []
+            )
+            if paused and step != paused_at.get(job.name):
+                again[job.name], paused_at[job.name] = job, step
+            else:
+                failures.append(failure(job, results, ended))
+        jobs = list(again.values())
+    return failures

@@ -1,0 +1,83 @@
+"""The precision that each repetition of a small study trains in: one for all of its arms.
+
+A repetition is a seed on a game. It keeps the precision that it began in, so a results folder can
+move between machines with and without bfloat16.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from reproduce.model.jobs import Job, Measurement, Run, in_order, unfinished
+from reproduce.model.request import Request, game_name
+from reproduce.model.target import Need
+
+
+def run_in_bfloat16(run: Run) -> Run:
+    return Run(replace(run.args, full_bfloat16=True), tuple(map(run_in_bfloat16, run.after)))
+
+
+def measured_in_bfloat16(job: Measurement) -> Measurement:
+    return replace(job, after=tuple(map(run_in_bfloat16, job.after)))
+
+
+def is_trained(jobs: list[Measurement], results: Path) -> bool:
+    return not any(isinstance(job, Run) for job in unfinished(jobs, results))
+
+
+def has_results(jobs: list[Measurement], results: Path) -> bool:
+    return any(job.mark(results).exists() for job in in_order(jobs))
+
+
+def has_checkpoint(jobs: list[Measurement], results: Path) -> bool:
+    runs = [job for job in in_order(jobs) if isinstance(job, Run)]
+    return any((run.folder(results) / "checkpoint.pt").exists() for run in runs)
+
+
+def takes_bfloat16(plain: list[Measurement], request: Request, results: Path) -> bool:
+    lower = [measured_in_bfloat16(job) for job in plain]
+    if is_trained(lower, results):
+        return True
+    if request.only_float32 or has_results(plain, results):
+        return False
+    if has_results(lower, results):
+        return True
+    return request.bfloat16 and not has_checkpoint(plain, results)
+
+
+def repetition(job: Job) -> tuple[str, int]:
+    run = job if isinstance(job, Run) else job.after[0]
+    return str(run.env_id), run.args.seed
+
+
+def settle(needs: Iterable[Need], request: Request, results: Path) -> list[Need]:
+    """`needs`, which are declared in float32, with each repetition in the precision it takes."""
+    needs, repetitions = list(needs), defaultdict(list)
+    for job in (need.measurement for need in needs if need.measurement.after):
+        repetitions[repetition(job)].append(job)
+    lower = {key for key, jobs in repetitions.items() if takes_bfloat16(jobs, request, results)}
+    settled = []
+    for need in needs:
+        if need.measurement.after and repetition(need.measurement) in lower:
+            need = Need(measured_in_bfloat16(need.measurement), need.seeds, **need.labels)
+        settled.append(need)
+    return settled
+
+
+def without_bfloat16(jobs: list[Job]) -> tuple[list[Job], list[str]]:
+    """Those of the ordered `jobs` that a machine without bfloat16 can run, and why not the rest."""
+    possible, waiting, messages = [], set(), []
+    for job in jobs:
+        in_bfloat16 = isinstance(job, Run) and getattr(job.args, "full_bfloat16", False)
+        if in_bfloat16 or any(run.name in waiting for run in job.after):
+            waiting.add(job.name)
+            env_id, seed = repetition(job)
+            messages.append(
+                f"seed {seed} on {game_name(env_id)} began in bfloat16, which is not in use here. "
+                "Finish it on a machine that has it, or set PRECISION=float32 to train all of its "
+                "arms again in float32"
+            )
+        else:
+            possible.append(job)
+    return possible, list(dict.fromkeys(messages))

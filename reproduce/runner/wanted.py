@@ -1,0 +1,42 @@
+"""The measurements that a request takes of some targets, given what a results folder holds."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from reproduce.model.jobs import Measurement
+from reproduce.model.request import Request
+from reproduce.model.target import Need, Target
+from reproduce.papers import blind_check
+from reproduce.runner.precision import settle
+
+NOWHERE = Path(os.devnull)
+
+
+class Wanted(NamedTuple):
+    needs: list[Need]  # What the target declares.
+    checks: list[Need]  # What sets its pixel agents beside blind play.
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return [need.measurement for need in self.needs + self.checks]
+
+
+def wanted_by(target: Target, request: Request, results: Path = NOWHERE) -> Wanted:
+    if not target.covers(request):
+        return Wanted([], [])
+    if study := target.study_for(request):
+        needs = settle(study.needs(request), request, results)
+    else:
+        needs = list(target.needs(request))
+    checked = (target.tables or target.claims) and not target.measures_blind_play
+    return Wanted(needs, list(blind_check.checks(needs, request)) if checked else [])
+
+
+def in_turn(targets: list[Target], request: Request, results: Path = NOWHERE) -> list[Measurement]:
+    """Seed by seed and then as declared, so that whole comparisons finish first."""
+    needs = []
+    for target in targets:
+        own = wanted_by(target, request, results)
+        needs += own.needs + own.checks
+    return [need.measurement for need in sorted(needs, key=lambda need: need.seeds[0])]

@@ -1,0 +1,44 @@
+"""Requests as people type them."""
+
+import pytest
+
+from reproduce.model.request import Request
+from reproduce.papers.catalogue import require_games, select
+from tests.reproduce.support import runs
+
+
+def test_requests_as_people_type_them():
+    assert Request.parse(" Quick ", "Pong, big fish,", " 3", "10%") == Request.parse(
+        "quick", "bigfish,ALE/Pong-v5", "3", "0.1"
+    )
+    assert (
+        Request.parse("core", "bigfish,pong", "3", "1/10").folder()
+        == "core_games-bigfish+pong_seeds-3_budget-0.1"
+    )
+    assert {run.env_id for run in runs("table2", "cssc", scale="quick", games="heist hard")} == {
+        "HeistHard-v0"
+    }
+    assert select("Fig. 5", "CSSC") == select("figure5", "cssc")
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (
+            lambda: Request.parse("quik"),
+            "SCALE must be one of smoke, quick, mini, core, paper, not 'quik'. Did you mean quick",
+        ),
+        (lambda: Request.parse("quick", games="pong,bigfsh"), "nearest names: BigfishEasy-v0"),
+        (lambda: Request.parse("quick", seeds="0"), "SEEDS must be"),
+        (lambda: Request.parse("quick", budget="2"), "BUDGET must be"),
+        (lambda: select("figure1-5", ""), "no target"),
+        (lambda: select("table8", "distill"), "no target 'table8' in PAPER=distill"),
+        (
+            lambda: require_games(select("table2", ""), Request.parse("quick", "ninja")),
+            "GAMES names Ninja",
+        ),
+    ],
+)
+def test_bad_requests_name_their_cause(action, message):
+    with pytest.raises(SystemExit, match=message):
+        action()
