@@ -151,6 +151,8 @@ def command(
         if verb == "plan":
             print(describe_plan(in_turn(targets, request, results), results, speeds))
         elif verb == "record":
+            with store.locked(results):
+                read_logs(in_turn(targets, request, results), results)
             record(targets, request, results)
         else:
             results.mkdir(parents=True, exist_ok=True)

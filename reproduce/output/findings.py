@@ -11,6 +11,8 @@ def trust(outcome: Outcome) -> str:
     counted = f"{seeds} seed{'s' * (seeds > 1)}"
     if outcome.request.scale != "mini":
         return f"{counted} on easy levels, which tests no claim"
+    if outcome.study and seeds < outcome.study.seeds:
+        return f"interim: {seeds} of {outcome.study.seeds} seeds, 95% intervals, no verdict yet"
     words = Counter(verdict.word for verdict in outcome.verdicts)
     verdicts = ", ".join(f"{count} {word}" for word, count in words.items())
     return f"{counted}, 95% intervals; claims: {verdicts}" if words else counted
@@ -27,6 +29,8 @@ def what_was_found(outcomes: list[Outcome]) -> str:
             if own:
                 text = f"{name} ({trust(own)}). {own.finding}"
                 lines.append(textwrap.fill(text, 100, initial_indent="- ", subsequent_indent="  "))
+        if outcome.request.scale != "mini" and not outcome.recorded:
+            lines.append("- Recorded: nothing yet. SCALE=mini runs the study that tests it.")
     caveat = textwrap.fill(
         "These are small networks on a few levels. That is evidence about small agents, and it "
         "cannot contradict either paper: the cheapest test of their own settings is SCALE=core.",

@@ -144,10 +144,12 @@ class Outcome:
         return f" (on some of the paper's {what})"
 
     def scope(self) -> str:
-        full = {"easy": self.study.seeds} if self.study else seed_counts(self.paper_needs)
+        full = seed_counts(self.paper_needs)
+        if self.study:
+            full = {"easy": self.study.seeds} if self.request.scale == "mini" else {}
         return scope(self.request.scale, self.needs, full, small=bool(self.study))
 
-    def _warnings(self) -> list[str]:
+    def warnings(self) -> list[str]:
         warnings = []
         if missing := len(self.needs) - len(self.found):
             warnings.append(
@@ -175,7 +177,7 @@ class Outcome:
             for run in runs.values()
         )
         measuring = sum(about["cpu_seconds"] for about in self._about.values())
-        notes = [*self._warnings(), self.scope()]
+        notes = [*self.warnings(), self.scope()]
         if self._too_short() and self.target.real_from == "core" and not self.study:
             notes.insert(
                 -1,
@@ -202,7 +204,7 @@ class Outcome:
             return None
         figure = draw(self.data)
         footer = textwrap.fill(
-            " ".join([self.scope(), *self._warnings()]), int(figure.get_figwidth() * 17)
+            " ".join([self.scope(), *self.warnings()]), int(figure.get_figwidth() * 17)
         )
         figure.supxlabel(footer, fontsize=7, color="0.25")
         return figure
@@ -210,11 +212,12 @@ class Outcome:
     def markdown(self) -> str:
         parts = [f"## {self.target.heading}", *map(as_markdown, self.tables)]
         parts += [textwrap.fill(note, 100) for note in self.notes]
-        judged = self
         if self.recorded:
-            judged = self.recorded
             parts.append(textwrap.fill(" ".join(self._recorded_notes()), 100))
-        for claim, word, reasons, qualifier in judged.verdicts:
+        judged = self.recorded or self
+        # The notes have already said why a small study that is not the design tests no claim.
+        verdicts = [] if judged._not_the_design() else judged.verdicts
+        for claim, word, reasons, qualifier in verdicts:
             head = textwrap.fill(
                 f"- **{word}**{qualifier}: {claim.wording} ({claim.source})",
                 100,

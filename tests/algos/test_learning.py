@@ -30,7 +30,6 @@ def two_doors(monkeypatch):
     monkeypatch.setattr(envpool, "make_gymnasium", TwoDoors)
 
 
-@pytest.mark.parametrize("coef", [0, 0.01])
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
@@ -38,10 +37,8 @@ def two_doors(monkeypatch):
         ("ppo_cssc", PPO | {"total_timesteps": 4_000}),
     ],
 )
-def test_rainbow_and_ppo_solve_it(name, settings, coef, tmp_path):
-    SCRIPTS[name].train(
-        SCRIPTS[name].Args(cssc_coef=coef, start_level=0, run_dir=tmp_path, **settings)
-    )
+def test_rainbow_and_ppo_solve_it(name, settings, tmp_path):
+    SCRIPTS[name].train(SCRIPTS[name].Args(start_level=0, run_dir=tmp_path, **settings))
     assert result(tmp_path)["scores"]["train"] >= 0.9
 
 

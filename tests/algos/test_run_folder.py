@@ -85,7 +85,8 @@ def test_sigterm_saves_and_the_same_command_resumes(name, experts, tmp_path):
             assert (whole / file).read_bytes() == (args.run_dir / file).read_bytes()
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
+# One script for each kind of checkpoint. tests.checks.kills covers all six.
+@pytest.mark.parametrize("name", ["c51_pendulum_madelon", "rainbow_expert", "ppo_cssc"])
 def test_a_run_survives_kill_9_at_any_moment(name, experts, tmp_path):
     counts = kill_script(name, experts, tmp_path, kills=3, rng=np.random.default_rng(0))
     assert counts["kills"] >= 3 and counts["resumes"] > 0

@@ -55,7 +55,7 @@ def test_table_2_trains_once_and_a_failed_job_spares_the_others(tmp_path):
         table.loc["Pong", "expert, paper"] == 148 and float(table.loc["Pong", "student, ours"]) > 0
     )
     assert table.index.tolist() == ["Pong"]
-    assert "Not run: Breakout" in second.stdout
+    assert "Not run (the paper's expert → student): Breakout" in second.stdout
 
     moved = shutil.copytree(results, tmp_path / "moved", copy_function=shutil.copy)
     before, third = stamps(moved), make(*words, f"RESULTS={moved}")
@@ -116,7 +116,8 @@ def test_the_small_studies_are_made_from_real_runs_and_shown_beside_the_recorded
         rows = as_cells(outcome.tables[0])
         sources = {row[0].partition(":")[0] for row in rows} - {"paper"}
         assert sources == ({"this run", "recorded"} if recorded_request(target) else {"this run"})
-        assert "not run" not in {cell for row in rows for cell in row}
+        # No training episode ends in so few steps, so the area under the curve is left out.
+        assert "not run" not in {cell for row in rows for cell in row[:5]}
         assert any(row[1].startswith("blind play") for row in rows)
         assert {verdict.word for verdict in outcome.verdicts} == {"not tested"}
 

@@ -158,7 +158,7 @@ TARGETS = [
     Target(
         "cssc",
         "table2",
-        "normalised scores of Rainbow and bigram CSSC",
+        "scores of Rainbow and bigram CSSC",
         partial(needs, [EASY, HARD], BIGRAM),
         partial(summary, [EASY, HARD], BIGRAM),
         claims=[

@@ -4,7 +4,10 @@ import shutil
 
 import pytest
 
+from analysis.agents import load_pixel_agent
+from analysis.states import load_states
 from reproduce.measures import store
+from reproduce.measures.pixels import count_salient
 from reproduce.model.request import Request
 from reproduce.output.outcome import Outcome
 from reproduce.output.record import record, recorded_request
@@ -47,3 +50,16 @@ def test_measurements_of_two_trainings_of_one_run_give_no_verdict(tmp_path):
     mixed = Outcome(target, request, results)
     assert "Mixed: c51_pendulum" in mixed.markdown()
     assert {verdict.word for verdict in mixed.verdicts} == {"not tested"}
+
+
+def test_the_shipped_expert_and_student_give_their_recorded_saliency():
+    (expert,), (student,) = (
+        store.RECORDED.glob(f"runs/{s}-*") for s in ("rainbow_expert", "distill_amn")
+    )
+    (target,) = select("table2", "distill")
+    recorded = Outcome(target, recorded_request(target), store.RECORDED).data
+    rows = recorded.query("kind == 'level_saliency' and level == 201").set_index("network")
+    states = load_states(expert).observations
+    for name, run in (("expert", expert), ("student", student)):
+        again = count_salient(load_pixel_agent(run, cuda=False), states, stride=2)
+        assert again["pixels"].item() == pytest.approx(rows.loc[name, "pixels"], rel=1e-3)
