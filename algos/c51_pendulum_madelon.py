@@ -126,6 +126,9 @@ class Args:
         check_range(self, "0 or more", "seed", "learning_starts", "cssc_coef", "eval_frequency")
         check_range(self, "0 or more", "checkpoint_seconds")
         check_range(self, "share", "gamma", "start_e", "end_e", "exploration_fraction")
+        check_atoms(self)
+        if self.start_e != 1 and not self.exploration_fraction:
+            stop("--start-e needs an --exploration-fraction above 0")
         if self.total_timesteps % EPISODE or self.eval_frequency % EPISODE:
             stop(f"--total-timesteps and --eval-frequency count whole episodes of {EPISODE} steps")
         if not self.levels or min(self.levels) < 0 or len(set(self.levels)) < len(self.levels):
@@ -303,6 +306,9 @@ def c51_losses(
 
 
 # Training
+#
+# `run` is the run folder. `begin` is False if that is finished, `attach` restores what it is given
+# from a checkpoint, and `tick` saves one when it is due. `run.step` counts all the agents' steps.
 
 
 class Agent(NamedTuple):
@@ -341,7 +347,7 @@ def train_experts(run: "Run", agents: Sequence[Agent], step: int) -> StackedC51:
         return losses
 
     while step < steps:
-        run.tick()  # Saves a checkpoint when one is due.
+        run.tick()
         if step and args.eval_frequency and step % (args.eval_frequency * turns) == 0:
             evaluate_stack(run, step, agents, network)
         turn, batches = step // EPISODE % turns, draw_batches(run, replay, agents, rngs, step)
@@ -364,11 +370,49 @@ def train_experts(run: "Run", agents: Sequence[Agent], step: int) -> StackedC51:
 
         run.step += EPISODE * len(agents)
         log_returns(run, step, agents, turn, "train", episode.returns)
-        run.log("charts", episodic_return=episode.returns, episodic_length=EPISODE)
+        run.log("charts", episodic_return=episode.returns, episodic_length=EPISODE, epsilon=epsilon)
         if losses:
-            require_finite(losses.loss.sum().item())
+            run.require_finite(losses.loss.sum().item())
             run.log("losses", loss=losses.loss, q_values=network.support @ losses.log_probs.exp())
     return network
+
+
+def log_returns(
+    run: "Run", step: int, agents: Sequence[Agent], turn: int, split: str, returns: np.ndarray
+) -> None:
+    """One row for each of `returns` [P, episodes]. An agent is logged by its seed."""
+    for agent, own in zip(agents, returns.round(3).tolist(), strict=True):
+        level = agent.levels[turn]
+        run.episodes.writerows([step, agent.seed, level, split, each, EPISODE] for each in own)
+
+
+def evaluate_stack(run: "Run", step: int, agents: Sequence[Agent], network: StackedC51) -> Any:
+    """Evaluate each agent on each of its levels. Returns a list of their means."""
+    means = []
+    for turn, matrices in enumerate(matrices_by_turn(agents)):
+        returns = evaluate_pendulum(network.greedy_policy(), matrices)
+        log_returns(run, step, agents, turn, "eval", returns)
+        means.append(returns.mean(1))
+    run.log("charts", eval_return=np.mean(means))
+    return np.mean(means, 0).tolist()
+
+
+def train_in_stacks(
+    run: "Run", agents: Sequence[Agent], layout: dict[str, Any], train_stack: Callable[..., Any]
+) -> None:
+    """Train --stack-size agents at a time, so memory is bounded, and save them as one network."""
+    tune_cpu(run)
+    size, steps = run.args.stack_size, run.total_steps // len(agents)
+    stacks, scores = run.notes.setdefault("stacks", []), run.notes.setdefault("scores", [])
+    for first in range(len(scores), len(agents), size):
+        stack = agents[first : first + size]
+        network = train_stack(run, stack, (run.step - first * steps) // len(stack))
+        scores += evaluate_stack(run, steps, stack, network)
+        stacks.append(network.state_dict())
+    network = StackedC51(len(agents), **layout)
+    network.load_state_dict({key: torch.cat([s[key].cpu() for s in stacks]) for key in stacks[0]})
+    about = {"agents": [agent._asdict() for agent in agents]} | layout
+    run.finish(network, about, {"eval": float(np.mean(scores))})
 
 
 # Replay
@@ -538,7 +582,7 @@ def stop_on(errors: Any, message: str) -> Iterator[None]:
     try:
         yield
     except errors as error:
-        stop(f"{message} ({str(error).partition(chr(10))[0]})")
+        stop(f"{message} ({getattr(error, 'strerror', '') or str(error).partition(chr(10))[0]})")
 
 
 def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *names: str) -> None:
@@ -553,15 +597,13 @@ def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *na
                 stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
 
 
-def require_finite(loss: float) -> None:
-    if not math.isfinite(loss):
-        stop(f"the loss is {loss}: try a lower --learning-rate")
+def check_atoms(args: Args) -> None:
+    if not (2 <= args.n_atoms <= 10_000 and -(2**31) < args.v_min < args.v_max < 2**31):
+        stop("--n-atoms must be from 2 to 10,000, and --v-min below --v-max, both within ±2³¹")
 
 
 def atom_layout(args: Args) -> dict[str, Any]:
     """A network's `atoms` argument, which is saved with its weights unless it is the default."""
-    if not (2 <= args.n_atoms <= 10_000 and -(2**31) < args.v_min < args.v_max < 2**31):
-        stop("--n-atoms must be from 2 to 10,000, and --v-min below --v-max, both within ±2³¹")
     atoms = (args.v_min, args.v_max, args.n_atoms)
     return {} if atoms == (-10, 10, 51) else {"atoms": atoms}
 
@@ -607,6 +649,10 @@ LOGGING_FLAGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_en
 MACHINE_FLAGS = {"cuda", "compile", "cuda_graphs", "checkpoint_seconds", "allow_edited_script"}
 
 
+def as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str))
+
+
 def run_settings(args: Args) -> dict[str, Any]:
     """What affects the result, less the flags that are off and the keywords at their defaults."""
     settings = {}
@@ -615,7 +661,7 @@ def run_settings(args: Args) -> dict[str, Any]:
         idle = value == field.default if field.kw_only else value is None or value is False
         if not idle and field.name not in LOGGING_FLAGS | MACHINE_FLAGS:
             settings[field.name] = value
-    return dict(json.loads(json.dumps(settings, default=str)))
+    return dict(as_json(settings))
 
 
 def provenance(device: torch.device) -> dict[str, Any]:
@@ -673,19 +719,25 @@ class Run(ExitStack):
         self.dir = Path(
             args.run_dir or Path("runs", name.lstrip("_").replace("/", "-"))
         ).expanduser()
-        self.checkpoint, self.signal, self.parts = self.dir / "checkpoint.pt", 0, dict[str, Any]()
+        self.checkpoint, self.signal = self.dir / "checkpoint.pt", 0
 
     def begin(self) -> bool:
         """Lock the folder and read its checkpoint. False if the run is already finished."""
-        self.enter_context(stop_on(OSError, f"cannot use {self.dir}; any checkpoint is kept"))
-        self.dir.mkdir(parents=True, exist_ok=True)
-        with stop_on(BlockingIOError, f"another process is training in {self.dir}"):
+        kept = f"any checkpoint in {self.dir} is kept, and the same command resumes"
+        self.enter_context(stop_on(OSError, f"a file failed; {kept}"))
+        with stop_on(OSError, f"cannot use {self.dir} as a run folder"):
+            self.dir.mkdir(parents=True, exist_ok=True)
             lock = self.enter_context((self.dir / ".lock").open("w"))
+        with stop_on(BlockingIOError, f"another process is training in {self.dir}"):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if (self.dir / "config.json").exists():
             config = read_config(self.dir)
             old = config["settings"] | {"algorithm": config["algorithm"]}
             new = self.settings | {"algorithm": Args.algorithm}
+            # A keyword's default may have been edited since, so compare the values themselves.
+            keywords = {field.name for field in fields(Args) if field.kw_only} - LOGGING_FLAGS
+            for name in keywords & config["args"].keys():
+                old[name], new[name] = config["args"][name], as_json(getattr(self.args, name))
             if names := [name for name in old | new if old.get(name) != new.get(name)]:
                 changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
                 stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
@@ -697,6 +749,8 @@ class Run(ExitStack):
             for weights in self.dir.glob("model.safetensors"):
                 read(weights, safetensors.torch.load_file)
             self.checkpoint.unlink(missing_ok=True)
+            if read_config(self.dir)["script_sha256"] != self.sha256:
+                print("warning: another version of this script began that run", file=sys.stderr)
             print(f"{self.dir} is finished")
             return False
         self.saved: dict[str, Any] = {"step": 0, "notes": {}, "resumes": [], "seconds": 0}
@@ -708,11 +762,20 @@ class Run(ExitStack):
             resume = {"step": self.saved["step"], "script_sha256": self.sha256}
             self.saved["resumes"].append(resume | provenance(self.device))
         self.step, self.notes = self.saved["step"], self.saved["notes"]
+        self.callback(self.clear_false_start)
+        self.open_logs()
         self.last_saved = time.monotonic()
         self.zero = np.array([self.last_saved, time.process_time()]) - self.saved["seconds"]
         for number in (signal.SIGINT, signal.SIGTERM):
             self.callback(signal.signal, number, signal.signal(number, self.note_signal))
         return True
+
+    def clear_false_start(self) -> None:
+        """A run that fails before its first step leaves the folder free for corrected settings."""
+        if not self.step and not self.checkpoint.exists():
+            for file in [*self.dir.glob("events.out.*"), self.dir / "episodes.csv"]:
+                file.unlink(missing_ok=True)
+            (self.dir / "config.json").unlink(missing_ok=True)
 
     def note_signal(self, number: int, _frame: object) -> None:
         self.signal = number
@@ -721,8 +784,6 @@ class Run(ExitStack):
 
     def attach(self, **parts: Any) -> None:
         """Name the modules, optimisers, replays and generators to save, and restore them."""
-        if not self.parts:  # Only now, so that a refused run leaves its folder free.
-            self.open_logs()
         self.parts = parts
         for name, state in self.saved.pop("parts", {}).items():
             if isinstance(parts[name], np.random.Generator):
@@ -736,7 +797,7 @@ class Run(ExitStack):
             with stop_on(ImportError, "--track needs Weights & Biases: pip install wandb"):
                 import wandb
             where = {"project": args.wandb_project_name, "entity": args.wandb_entity}
-            about = {"name": self.dir.name, "config": self.settings, "sync_tensorboard": True}
+            about = {"name": self.dir.name, "config": asdict(args), "sync_tensorboard": True}
             self.callback(wandb.init(**where, **about).finish)
         if not logged:
             config = {"format_version": FORMAT_VERSION, "algorithm": Args.algorithm}
@@ -771,6 +832,10 @@ class Run(ExitStack):
                 f"{group}/{name}", torch.as_tensor(value).double().mean(), self.step
             )
         self.board.add_scalar("charts/SPS", self.step / self.seconds()[0], self.step)
+
+    def require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            stop(f"the loss is {loss} at step {self.step}: try a lower --learning-rate")
 
     def tick(self) -> None:
         """Call wherever the run could resume: saves when due, and before a signal ends it."""
@@ -807,44 +872,6 @@ class Run(ExitStack):
             file.write_text(json.dumps(result | {"resumes": self.saved["resumes"]}, indent=1))
         self.checkpoint.unlink(missing_ok=True)
         self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
-
-
-def log_returns(
-    run: Run, step: int, agents: Sequence[Agent], turn: int, split: str, returns: np.ndarray
-) -> None:
-    """One row for each of `returns` [P, episodes]. An agent is logged by its seed."""
-    for agent, own in zip(agents, returns.round(3).tolist(), strict=True):
-        level = agent.levels[turn]
-        run.episodes.writerows([step, agent.seed, level, split, each, EPISODE] for each in own)
-
-
-def evaluate_stack(run: Run, step: int, agents: Sequence[Agent], network: StackedC51) -> Any:
-    """Evaluate each agent on each of its levels. Returns a list of their means."""
-    means = []
-    for turn, matrices in enumerate(matrices_by_turn(agents)):
-        returns = evaluate_pendulum(network.greedy_policy(), matrices)
-        log_returns(run, step, agents, turn, "eval", returns)
-        means.append(returns.mean(1))
-    run.log("charts", eval_return=np.mean(means))
-    return np.mean(means, 0).tolist()
-
-
-def train_in_stacks(
-    run: Run, agents: Sequence[Agent], layout: dict[str, Any], train_stack: Callable[..., Any]
-) -> None:
-    """Train --stack-size agents at a time, so memory is bounded, and save them as one network."""
-    tune_cpu(run)
-    size, steps = run.args.stack_size, run.total_steps // len(agents)
-    stacks, scores = run.notes.setdefault("stacks", []), run.notes.setdefault("scores", [])
-    for first in range(len(scores), len(agents), size):
-        stack = agents[first : first + size]
-        network = train_stack(run, stack, (run.step - first * steps) // len(stack))
-        scores += evaluate_stack(run, steps, stack, network)
-        stacks.append(network.state_dict())
-    network = StackedC51(len(agents), **layout)
-    network.load_state_dict({key: torch.cat([s[key].cpu() for s in stacks]) for key in stacks[0]})
-    about = {"agents": [agent._asdict() for agent in agents]} | layout
-    run.finish(network, about, {"eval": float(np.mean(scores))})
 
 
 def main() -> None:

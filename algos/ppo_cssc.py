@@ -126,7 +126,7 @@ class Args:
     full_bfloat16: bool = False
     """run the whole network in bfloat16, with losses and Adam in float32; needs hardware for it"""
     torch_deterministic: bool = False
-    """make cuDNN choose deterministic kernels"""
+    """make cuDNN choose deterministic kernels; other sums on a GPU still vary"""
     exp_name: str = algorithm
     """a name for the experiment, which goes into the default run folder's"""
     wandb_entity: str | None = None
@@ -160,6 +160,25 @@ class Args:
 # Network
 
 
+class Encoder(nn.Sequential):
+    """The layers that see pixels. Its attributes only choose among faster ways to run them."""
+
+    layout, autocast = torch.channels_last, False
+    chunk_rows: int | None = 128  # So many rows' activations stay in a CPU's cache.
+
+    def encode(self, observations: Tensor) -> Tensor:
+        """From values of 0 to 255, bytes or floats, to features in the weights' precision."""
+        dtype, device = next(self.parameters()).dtype, observations.device.type
+        parts: Sequence[Tensor] = [observations]
+        if self.chunk_rows and device == "cpu" and not torch.compiler.is_compiling():
+            parts = observations.split(self.chunk_rows)
+        lower = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
+        with lower() if self.autocast else nullcontext():
+            parts = [part.contiguous(memory_format=self.layout) for part in parts]
+            parts = [self(part.to(dtype) / 255) for part in parts]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype)
+
+
 class Residual(nn.Sequential):
     def __init__(self, width: int) -> None:
         first, second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
@@ -169,8 +188,8 @@ class Residual(nn.Sequential):
         return super().forward(input).add_(input)
 
 
-def build_encoder(shape: Sequence[int], kind: str) -> tuple["Encoder", int]:
-    """Convolutions, whose `encode` scales bytes to [0, 1] and runs them; and their output size."""
+def build_encoder(shape: Sequence[int], kind: str) -> tuple[Encoder, int]:
+    """Convolutions that end flat, and how many features they give."""
     layers, channels = Encoder(), shape[0]
     if kind == "impala":
         layers.chunk_rows = 32
@@ -278,7 +297,11 @@ def cssc_loss(features: Tensor, positives: Tensor, negatives: Tensor, valid: Ten
 def auxiliary_loss(
     network: PPONetwork, features: Tensor, batch: Minibatch, args: Args
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    """The term added to PPO's loss, and figures to log as losses/NAME. `features` is [B, 256]."""
+    """The term added to PPO's loss, and figures to log under new names, as losses/NAME.
+
+    `features` is `network.features(batch.observations)`, [B, 256]. That also takes floats, from 0
+    to 255. Weights of its own belong in `PPONetwork`. With --cuda-graphs it must use only tensors.
+    """
     positives, negatives, valid = sample_triplets(batch.behaviours, batch.uniforms)
     losses = cssc_loss(features, positives, negatives, valid)
     ranked = valid & (losses < math.log(2))  # Just when the positive is the more similar.
@@ -323,6 +346,11 @@ def ppo_losses(network: PPONetwork, batch: Minibatch, args: Args) -> PPOLosses:
 
 
 # Training
+#
+# `run` is the run folder. `begin` is False if that is finished, `attach` restores what it is given
+# from a checkpoint, and `tick` saves one when it is due. `run.step` and `run.notes` are in it too.
+# `place`, `on_arrays` and `accelerate` change only where and how fast things run. `master` has
+# the float32 weights, and is the network itself unless --full-bfloat16 makes a rounded copy.
 
 
 def train(args: Args) -> Path:
@@ -343,7 +371,7 @@ def train(args: Args) -> Path:
         optimizer = torch.optim.Adam(
             master.parameters(), args.learning_rate, eps=1e-5, fused=not args.plain
         )
-        network = working_copy(master, optimizer, args)  # `master` itself, except in bfloat16.
+        network = working_copy(master, optimizer, args)
         scaler = RewardScaler(args.num_envs, args.gamma)
         run.attach(network=master, optimizer=optimizer, scaler=scaler, rng=rng)
 
@@ -369,16 +397,16 @@ def train(args: Args) -> Path:
             for _ in range(args.update_epochs):
                 order = upload(rng.permutation(size), run.device)
                 for rows in order.tensor_split(args.num_minibatches):
-                    run.tick()  # Saves a checkpoint when one is due.
+                    run.tick()
                     # The baseline draws triplets too, so both arms use the same random numbers.
                     uniforms = upload(rng.random((len(rows), 2)), run.device)
                     columns = {name: column[rows] for name, column in rollout.items()}
                     losses = update(Minibatch(**columns, uniforms=uniforms))
-                    clipfracs.append(losses.clipfrac.clone())
+                    clipfracs.append(losses.clipfrac.clone())  # A CUDA graph overwrites it.
                 if args.target_kl and losses.approx_kl > args.target_kl:
                     break
 
-            require_finite(losses.loss.item())
+            run.require_finite(losses.loss.item())
             logs = losses._replace(clipfrac=torch.stack(clipfracs))._asdict()
             returns = rollout["values"] + rollout["advantages"]
             explained = 1 - rollout["advantages"].var() / returns.var()
@@ -386,7 +414,7 @@ def train(args: Args) -> Path:
             run.log("charts", learning_rate=optimizer.param_groups[0]["lr"])
 
         # A run that was cut during its last update has not had that update checked.
-        require_finite(sum(weight.sum().item() for weight in master.parameters()))
+        run.require_finite(sum(weight.sum().item() for weight in master.parameters()))
         scores = run.notes.setdefault("scores", {})
         for split, own in (("train", task), ("test", test_task)):
             if split not in scores:
@@ -576,7 +604,7 @@ def stop_on(errors: Any, message: str) -> Iterator[None]:
     try:
         yield
     except errors as error:
-        stop(f"{message} ({str(error).partition(chr(10))[0]})")
+        stop(f"{message} ({getattr(error, 'strerror', '') or str(error).partition(chr(10))[0]})")
 
 
 def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *names: str) -> None:
@@ -589,11 +617,6 @@ def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *na
             }[kind]
             if not holds:
                 stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
-
-
-def require_finite(loss: float) -> None:
-    if not math.isfinite(loss):
-        stop(f"the loss is {loss}: try a lower --learning-rate")
 
 
 def resolve_env_id(name: str) -> str:
@@ -640,25 +663,6 @@ def tune_cpu(run: "Run") -> None:
     ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
 
 
-class Encoder(nn.Sequential):
-    """The layers that see pixels. `place` chooses how they run."""
-
-    layout, autocast = torch.channels_last, False
-    chunk_rows: int | None = 128  # So many rows' activations stay in a CPU's cache.
-
-    def encode(self, observations: Tensor) -> Tensor:
-        """From values of 0 to 255, bytes or floats, to features in the weights' precision."""
-        dtype, device = next(self.parameters()).dtype, observations.device.type
-        parts: Sequence[Tensor] = [observations]
-        if self.chunk_rows and device == "cpu" and not torch.compiler.is_compiling():
-            parts = observations.split(self.chunk_rows)
-        lower = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
-        with lower() if self.autocast else nullcontext():
-            parts = [part.contiguous(memory_format=self.layout) for part in parts]
-            parts = [self(part.to(dtype) / 255) for part in parts]
-        return (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype)
-
-
 def place(network: nn.Module, run: "Run") -> Any:
     """Put `network` on the run's device, with the fast paths that its flags ask for."""
     args, cuda = run.args, run.device.type == "cuda"
@@ -673,6 +677,7 @@ def place(network: nn.Module, run: "Run") -> Any:
         stop(f"--full-bfloat16 needs bfloat16 in hardware, which this {run.device} device lacks")
     if not args.plain:
         tune_cpu(run)
+    run.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
     torch.backends.cudnn.deterministic |= args.torch_deterministic
     layout = torch.contiguous_format if args.plain else torch.channels_last
     for encoder in network.modules():
@@ -695,6 +700,7 @@ def working_copy(master: nn.Module, optimizer: torch.optim.Optimizer, args: Args
     working = copy.deepcopy(master)
     originals = dict(zip(working.parameters(), master.parameters(), strict=True))
 
+    @torch.compiler.disable
     def pass_gradient_on(rounded: Any) -> None:
         originals[rounded].grad, rounded.grad = rounded.grad.float(), None
 
@@ -739,7 +745,7 @@ def graphed(function: Callable[..., Any], args: Args) -> Callable[..., Any]:
     return replay
 
 
-def on_arrays(function: Callable[[Tensor], Tensor], run: "Run", rows: int) -> Any:
+def on_arrays(function: Callable[[Tensor], Tensor], run: "Run", rows: int = 0) -> Any:
     """`function` of an array. Evaluation's batches keep shrinking, so only `rows` get a graph."""
     fast = graphed(function, run.args)
     return lambda array: (fast if len(array) == rows else function)(upload(array, run.device))
@@ -764,6 +770,10 @@ LOGGING_FLAGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_en
 MACHINE_FLAGS = {"cuda", "compile", "cuda_graphs", "checkpoint_seconds", "allow_edited_script"}
 
 
+def as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str))
+
+
 def run_settings(args: Args) -> dict[str, Any]:
     """What affects the result, less the flags that are off and the keywords at their defaults."""
     settings = {}
@@ -772,7 +782,7 @@ def run_settings(args: Args) -> dict[str, Any]:
         idle = value == field.default if field.kw_only else value is None or value is False
         if not idle and field.name not in LOGGING_FLAGS | MACHINE_FLAGS:
             settings[field.name] = value
-    return dict(json.loads(json.dumps(settings, default=str)))
+    return dict(as_json(settings))
 
 
 def provenance(device: torch.device) -> dict[str, Any]:
@@ -830,19 +840,25 @@ class Run(ExitStack):
         self.dir = Path(
             args.run_dir or Path("runs", name.lstrip("_").replace("/", "-"))
         ).expanduser()
-        self.checkpoint, self.signal, self.parts = self.dir / "checkpoint.pt", 0, dict[str, Any]()
+        self.checkpoint, self.signal = self.dir / "checkpoint.pt", 0
 
     def begin(self) -> bool:
         """Lock the folder and read its checkpoint. False if the run is already finished."""
-        self.enter_context(stop_on(OSError, f"cannot use {self.dir}; any checkpoint is kept"))
-        self.dir.mkdir(parents=True, exist_ok=True)
-        with stop_on(BlockingIOError, f"another process is training in {self.dir}"):
+        kept = f"any checkpoint in {self.dir} is kept, and the same command resumes"
+        self.enter_context(stop_on(OSError, f"a file failed; {kept}"))
+        with stop_on(OSError, f"cannot use {self.dir} as a run folder"):
+            self.dir.mkdir(parents=True, exist_ok=True)
             lock = self.enter_context((self.dir / ".lock").open("w"))
+        with stop_on(BlockingIOError, f"another process is training in {self.dir}"):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if (self.dir / "config.json").exists():
             config = read_config(self.dir)
             old = config["settings"] | {"algorithm": config["algorithm"]}
             new = self.settings | {"algorithm": Args.algorithm}
+            # A keyword's default may have been edited since, so compare the values themselves.
+            keywords = {field.name for field in fields(Args) if field.kw_only} - LOGGING_FLAGS
+            for name in keywords & config["args"].keys():
+                old[name], new[name] = config["args"][name], as_json(getattr(self.args, name))
             if names := [name for name in old | new if old.get(name) != new.get(name)]:
                 changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
                 stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
@@ -854,6 +870,8 @@ class Run(ExitStack):
             for weights in self.dir.glob("model.safetensors"):
                 read(weights, safetensors.torch.load_file)
             self.checkpoint.unlink(missing_ok=True)
+            if read_config(self.dir)["script_sha256"] != self.sha256:
+                print("warning: another version of this script began that run", file=sys.stderr)
             print(f"{self.dir} is finished")
             return False
         self.saved: dict[str, Any] = {"step": 0, "notes": {}, "resumes": [], "seconds": 0}
@@ -865,11 +883,20 @@ class Run(ExitStack):
             resume = {"step": self.saved["step"], "script_sha256": self.sha256}
             self.saved["resumes"].append(resume | provenance(self.device))
         self.step, self.notes = self.saved["step"], self.saved["notes"]
+        self.callback(self.clear_false_start)
+        self.open_logs()
         self.last_saved = time.monotonic()
         self.zero = np.array([self.last_saved, time.process_time()]) - self.saved["seconds"]
         for number in (signal.SIGINT, signal.SIGTERM):
             self.callback(signal.signal, number, signal.signal(number, self.note_signal))
         return True
+
+    def clear_false_start(self) -> None:
+        """A run that fails before its first step leaves the folder free for corrected settings."""
+        if not self.step and not self.checkpoint.exists():
+            for file in [*self.dir.glob("events.out.*"), self.dir / "episodes.csv"]:
+                file.unlink(missing_ok=True)
+            (self.dir / "config.json").unlink(missing_ok=True)
 
     def note_signal(self, number: int, _frame: object) -> None:
         self.signal = number
@@ -878,8 +905,6 @@ class Run(ExitStack):
 
     def attach(self, **parts: Any) -> None:
         """Name the modules, optimisers, replays and generators to save, and restore them."""
-        if not self.parts:  # Only now, so that a refused run leaves its folder free.
-            self.open_logs()
         self.parts = parts
         for name, state in self.saved.pop("parts", {}).items():
             if isinstance(parts[name], np.random.Generator):
@@ -893,7 +918,7 @@ class Run(ExitStack):
             with stop_on(ImportError, "--track needs Weights & Biases: pip install wandb"):
                 import wandb
             where = {"project": args.wandb_project_name, "entity": args.wandb_entity}
-            about = {"name": self.dir.name, "config": self.settings, "sync_tensorboard": True}
+            about = {"name": self.dir.name, "config": asdict(args), "sync_tensorboard": True}
             self.callback(wandb.init(**where, **about).finish)
         if not logged:
             config = {"format_version": FORMAT_VERSION, "algorithm": Args.algorithm}
@@ -928,6 +953,10 @@ class Run(ExitStack):
                 f"{group}/{name}", torch.as_tensor(value).double().mean(), self.step
             )
         self.board.add_scalar("charts/SPS", self.step / self.seconds()[0], self.step)
+
+    def require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            stop(f"the loss is {loss} at step {self.step}: try a lower --learning-rate")
 
     def tick(self) -> None:
         """Call wherever the run could resume: saves when due, and before a signal ends it."""

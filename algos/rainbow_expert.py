@@ -126,7 +126,7 @@ class Args:
     full_bfloat16: bool = False
     """run the whole network in bfloat16, with losses and Adam in float32; needs hardware for it"""
     torch_deterministic: bool = False
-    """make cuDNN choose deterministic kernels"""
+    """make cuDNN choose deterministic kernels; other sums on a GPU still vary"""
     exp_name: str = algorithm
     """a name for the experiment, which goes into the default run folder's"""
     wandb_entity: str | None = None
@@ -158,9 +158,29 @@ class Args:
         check_range(self, "0 or more", "seed", "level", "learning_starts", "final_episodes")
         check_range(self, "0 or more", "checkpoint_seconds")
         check_range(self, "share", "gamma", "start_e", "end_e")
+        check_atoms(self)
 
 
 # Network
+
+
+class Encoder(nn.Sequential):
+    """The layers that see pixels. Its attributes only choose among faster ways to run them."""
+
+    layout, autocast = torch.channels_last, False
+    chunk_rows: int | None = 128  # So many rows' activations stay in a CPU's cache.
+
+    def encode(self, observations: Tensor) -> Tensor:
+        """From values of 0 to 255, bytes or floats, to features in the weights' precision."""
+        dtype, device = next(self.parameters()).dtype, observations.device.type
+        parts: Sequence[Tensor] = [observations]
+        if self.chunk_rows and device == "cpu" and not torch.compiler.is_compiling():
+            parts = observations.split(self.chunk_rows)
+        lower = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
+        with lower() if self.autocast else nullcontext():
+            parts = [part.contiguous(memory_format=self.layout) for part in parts]
+            parts = [self(part.to(dtype) / 255) for part in parts]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype)
 
 
 class ExpertNetwork(nn.Module):
@@ -179,7 +199,7 @@ class ExpertNetwork(nn.Module):
         self.register_buffer("support", torch.linspace(*atoms), persistent=False)
         *widths, hidden = {"nature": (32, 64, 64, 512), "small": (16, 32, 32, 256)}[encoder]
         channels, size, _ = shape
-        self.convolutions = Encoder()  # A Sequential whose `encode` first scales bytes to [0, 1].
+        self.convolutions = Encoder()
         for width, kernel, stride in zip(widths, (8, 4, 3), (4, 2, 1), strict=True):
             padding = (math.ceil(size / stride) - 1) * stride + kernel - size
             if padding % 2:  # TensorFlow puts the odd row and column last.
@@ -267,6 +287,11 @@ def expert_losses(
 
 
 # Training
+#
+# `run` is the run folder. `begin` is False if that is finished, `attach` restores what it is given
+# from a checkpoint, and `tick` saves one when it is due. `run.step` and `run.notes` are in it too.
+# `place`, `on_arrays` and `accelerate` change only where and how fast things run. `master` has
+# the float32 weights, and is the network itself unless --full-bfloat16 makes a rounded copy.
 
 
 def train(args: Args) -> Path:
@@ -285,7 +310,7 @@ def train(args: Args) -> Path:
         optimizer = torch.optim.Adam(
             master.parameters(), args.learning_rate, eps=1.5e-4, fused=not args.plain
         )
-        network = working_copy(master, optimizer, args)  # `master` itself, except in bfloat16.
+        network = working_copy(master, optimizer, args)
         target = copy.deepcopy(network)
         replay = Replay(args.buffer_size, args.total_timesteps, games)
         run.attach(network=master, target=target, optimizer=optimizer, replay=replay, rng=rng)
@@ -301,7 +326,7 @@ def train(args: Args) -> Path:
         act = partial(epsilon_greedy, on_arrays(network, run, args.num_envs), games.actions)
         replay.start(np.arange(args.num_envs), games.observations)
         while run.step < args.total_timesteps:
-            run.tick()  # Saves a checkpoint when one is due.
+            run.tick()
             epsilon = epsilon_at(run.step, args)
             actions = act(epsilon, games.observations, rng)
             step = games.step(actions)
@@ -313,7 +338,9 @@ def train(args: Args) -> Path:
                 for _ in range(times_due(run.step, args.num_envs, args.train_frequency)):
                     slots, weights = replay.sample(args.batch_size, beta=0.5, rng=rng)
                     losses = update(n_step_transitions(replay, slots, weights, args, run.device))
-                    replay.prioritise(slots, losses.td_loss, alpha=0.5, eps=1e-10)
+                    errors = losses.td_loss.numpy(force=True)
+                    run.require_finite(errors.mean())
+                    replay.prioritise(slots, errors, alpha=0.5, eps=1e-10)
                     if times_due(run.step, args.num_envs, 100 * args.train_frequency):
                         run.log("losses", **losses._asdict())
                         run.log("charts", epsilon=epsilon)
@@ -447,9 +474,8 @@ class Replay:
         weights = self.tree.priorities[slots] ** -beta
         return slots, (weights / weights.max()).astype(np.float32)
 
-    def prioritise(self, slots: np.ndarray, losses: Tensor, alpha: float, eps: float) -> None:
-        priorities = (losses.numpy(force=True).astype(np.float64).clip(0) + eps) ** alpha
-        require_finite(priorities.sum())
+    def prioritise(self, slots: np.ndarray, losses: np.ndarray, alpha: float, eps: float) -> None:
+        priorities = (losses.astype(np.float64).clip(0) + eps) ** alpha
         self.tree.set(slots, priorities)
         self.highest_priority = max(self.highest_priority, float(priorities.max()))
 
@@ -580,7 +606,7 @@ def stop_on(errors: Any, message: str) -> Iterator[None]:
     try:
         yield
     except errors as error:
-        stop(f"{message} ({str(error).partition(chr(10))[0]})")
+        stop(f"{message} ({getattr(error, 'strerror', '') or str(error).partition(chr(10))[0]})")
 
 
 def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *names: str) -> None:
@@ -595,11 +621,6 @@ def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *na
                 stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
 
 
-def require_finite(loss: float) -> None:
-    if not math.isfinite(loss):
-        stop(f"the loss is {loss}: try a lower --learning-rate")
-
-
 def fill_defaults(args: Args, column: int, **defaults: tuple[Any, ...]) -> None:
     """Take this column of the defaults. Where it has None, the argument does not apply."""
     for name, values in defaults.items():
@@ -609,10 +630,13 @@ def fill_defaults(args: Args, column: int, **defaults: tuple[Any, ...]) -> None:
             stop(f"--{name.replace('_', '-')} does not apply to {vars(args)['env_id']}")
 
 
-def atom_layout(args: Args) -> dict[str, Any]:
-    """A network's `atoms` argument, which is saved with its weights unless it is the default."""
+def check_atoms(args: Args) -> None:
     if not (2 <= args.n_atoms <= 10_000 and -(2**31) < args.v_min < args.v_max < 2**31):
         stop("--n-atoms must be from 2 to 10,000, and --v-min below --v-max, both within ±2³¹")
+
+
+def atom_layout(args: Args) -> dict[str, Any]:
+    """A network's `atoms` argument, which is saved with its weights unless it is the default."""
     atoms = (args.v_min, args.v_max, args.n_atoms)
     return {} if atoms == (-10, 10, 51) else {"atoms": atoms}
 
@@ -683,25 +707,6 @@ def tune_cpu(run: "Run") -> None:
     ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
 
 
-class Encoder(nn.Sequential):
-    """The layers that see pixels. `place` chooses how they run."""
-
-    layout, autocast = torch.channels_last, False
-    chunk_rows: int | None = 128  # So many rows' activations stay in a CPU's cache.
-
-    def encode(self, observations: Tensor) -> Tensor:
-        """From values of 0 to 255, bytes or floats, to features in the weights' precision."""
-        dtype, device = next(self.parameters()).dtype, observations.device.type
-        parts: Sequence[Tensor] = [observations]
-        if self.chunk_rows and device == "cpu" and not torch.compiler.is_compiling():
-            parts = observations.split(self.chunk_rows)
-        lower = partial(torch.autocast, device, torch.bfloat16, cache_enabled=False)
-        with lower() if self.autocast else nullcontext():
-            parts = [part.contiguous(memory_format=self.layout) for part in parts]
-            parts = [self(part.to(dtype) / 255) for part in parts]
-        return (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype)
-
-
 def place(network: nn.Module, run: "Run") -> Any:
     """Put `network` on the run's device, with the fast paths that its flags ask for."""
     args, cuda = run.args, run.device.type == "cuda"
@@ -716,6 +721,7 @@ def place(network: nn.Module, run: "Run") -> Any:
         stop(f"--full-bfloat16 needs bfloat16 in hardware, which this {run.device} device lacks")
     if not args.plain:
         tune_cpu(run)
+    run.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
     torch.backends.cudnn.deterministic |= args.torch_deterministic
     layout = torch.contiguous_format if args.plain else torch.channels_last
     for encoder in network.modules():
@@ -738,6 +744,7 @@ def working_copy(master: nn.Module, optimizer: torch.optim.Optimizer, args: Args
     working = copy.deepcopy(master)
     originals = dict(zip(working.parameters(), master.parameters(), strict=True))
 
+    @torch.compiler.disable
     def pass_gradient_on(rounded: Any) -> None:
         originals[rounded].grad, rounded.grad = rounded.grad.float(), None
 
@@ -782,7 +789,7 @@ def graphed(function: Callable[..., Any], args: Args) -> Callable[..., Any]:
     return replay
 
 
-def on_arrays(function: Callable[[Tensor], Tensor], run: "Run", rows: int) -> Any:
+def on_arrays(function: Callable[[Tensor], Tensor], run: "Run", rows: int = 0) -> Any:
     """`function` of an array. Evaluation's batches keep shrinking, so only `rows` get a graph."""
     fast = graphed(function, run.args)
     return lambda array: (fast if len(array) == rows else function)(upload(array, run.device))
@@ -807,6 +814,10 @@ LOGGING_FLAGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_en
 MACHINE_FLAGS = {"cuda", "compile", "cuda_graphs", "checkpoint_seconds", "allow_edited_script"}
 
 
+def as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str))
+
+
 def run_settings(args: Args) -> dict[str, Any]:
     """What affects the result, less the flags that are off and the keywords at their defaults."""
     settings = {}
@@ -815,7 +826,7 @@ def run_settings(args: Args) -> dict[str, Any]:
         idle = value == field.default if field.kw_only else value is None or value is False
         if not idle and field.name not in LOGGING_FLAGS | MACHINE_FLAGS:
             settings[field.name] = value
-    return dict(json.loads(json.dumps(settings, default=str)))
+    return dict(as_json(settings))
 
 
 def provenance(device: torch.device) -> dict[str, Any]:
@@ -873,19 +884,25 @@ class Run(ExitStack):
         self.dir = Path(
             args.run_dir or Path("runs", name.lstrip("_").replace("/", "-"))
         ).expanduser()
-        self.checkpoint, self.signal, self.parts = self.dir / "checkpoint.pt", 0, dict[str, Any]()
+        self.checkpoint, self.signal = self.dir / "checkpoint.pt", 0
 
     def begin(self) -> bool:
         """Lock the folder and read its checkpoint. False if the run is already finished."""
-        self.enter_context(stop_on(OSError, f"cannot use {self.dir}; any checkpoint is kept"))
-        self.dir.mkdir(parents=True, exist_ok=True)
-        with stop_on(BlockingIOError, f"another process is training in {self.dir}"):
+        kept = f"any checkpoint in {self.dir} is kept, and the same command resumes"
+        self.enter_context(stop_on(OSError, f"a file failed; {kept}"))
+        with stop_on(OSError, f"cannot use {self.dir} as a run folder"):
+            self.dir.mkdir(parents=True, exist_ok=True)
             lock = self.enter_context((self.dir / ".lock").open("w"))
+        with stop_on(BlockingIOError, f"another process is training in {self.dir}"):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if (self.dir / "config.json").exists():
             config = read_config(self.dir)
             old = config["settings"] | {"algorithm": config["algorithm"]}
             new = self.settings | {"algorithm": Args.algorithm}
+            # A keyword's default may have been edited since, so compare the values themselves.
+            keywords = {field.name for field in fields(Args) if field.kw_only} - LOGGING_FLAGS
+            for name in keywords & config["args"].keys():
+                old[name], new[name] = config["args"][name], as_json(getattr(self.args, name))
             if names := [name for name in old | new if old.get(name) != new.get(name)]:
                 changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
                 stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
@@ -897,6 +914,8 @@ class Run(ExitStack):
             for weights in self.dir.glob("model.safetensors"):
                 read(weights, safetensors.torch.load_file)
             self.checkpoint.unlink(missing_ok=True)
+            if read_config(self.dir)["script_sha256"] != self.sha256:
+                print("warning: another version of this script began that run", file=sys.stderr)
             print(f"{self.dir} is finished")
             return False
         self.saved: dict[str, Any] = {"step": 0, "notes": {}, "resumes": [], "seconds": 0}
@@ -908,11 +927,20 @@ class Run(ExitStack):
             resume = {"step": self.saved["step"], "script_sha256": self.sha256}
             self.saved["resumes"].append(resume | provenance(self.device))
         self.step, self.notes = self.saved["step"], self.saved["notes"]
+        self.callback(self.clear_false_start)
+        self.open_logs()
         self.last_saved = time.monotonic()
         self.zero = np.array([self.last_saved, time.process_time()]) - self.saved["seconds"]
         for number in (signal.SIGINT, signal.SIGTERM):
             self.callback(signal.signal, number, signal.signal(number, self.note_signal))
         return True
+
+    def clear_false_start(self) -> None:
+        """A run that fails before its first step leaves the folder free for corrected settings."""
+        if not self.step and not self.checkpoint.exists():
+            for file in [*self.dir.glob("events.out.*"), self.dir / "episodes.csv"]:
+                file.unlink(missing_ok=True)
+            (self.dir / "config.json").unlink(missing_ok=True)
 
     def note_signal(self, number: int, _frame: object) -> None:
         self.signal = number
@@ -921,8 +949,6 @@ class Run(ExitStack):
 
     def attach(self, **parts: Any) -> None:
         """Name the modules, optimisers, replays and generators to save, and restore them."""
-        if not self.parts:  # Only now, so that a refused run leaves its folder free.
-            self.open_logs()
         self.parts = parts
         for name, state in self.saved.pop("parts", {}).items():
             if isinstance(parts[name], np.random.Generator):
@@ -936,7 +962,7 @@ class Run(ExitStack):
             with stop_on(ImportError, "--track needs Weights & Biases: pip install wandb"):
                 import wandb
             where = {"project": args.wandb_project_name, "entity": args.wandb_entity}
-            about = {"name": self.dir.name, "config": self.settings, "sync_tensorboard": True}
+            about = {"name": self.dir.name, "config": asdict(args), "sync_tensorboard": True}
             self.callback(wandb.init(**where, **about).finish)
         if not logged:
             config = {"format_version": FORMAT_VERSION, "algorithm": Args.algorithm}
@@ -971,6 +997,10 @@ class Run(ExitStack):
                 f"{group}/{name}", torch.as_tensor(value).double().mean(), self.step
             )
         self.board.add_scalar("charts/SPS", self.step / self.seconds()[0], self.step)
+
+    def require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            stop(f"the loss is {loss} at step {self.step}: try a lower --learning-rate")
 
     def tick(self) -> None:
         """Call wherever the run could resume: saves when due, and before a signal ends it."""

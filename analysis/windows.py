@@ -137,5 +137,5 @@ class WindowedExpert:
         logits = self.bias.addmm(
             hidden.index_select(0, on).relu_().T, self.output.index_select(0, on)
         )
-        probs = logits.unflatten(1, (-1, 51)).softmax(-1)
+        probs = logits.unflatten(1, (-1, len(self.network.support))).softmax(-1)
         return (probs @ self.network.support).view(len(ids), len(down), len(across), -1)

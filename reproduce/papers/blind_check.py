@@ -80,7 +80,7 @@ def standings(checked: pd.DataFrame) -> pd.DataFrame:
     table = table.merge(blind[[*keys, "random", "constant", "bar"]])
     test = where(checked, kind="blind_returns", split="test")[[*keys, "random", "constant", "bar"]]
     table = table.merge(test, "left", keys, suffixes=("", "_test"))
-    table = table.assign(kind="standing", played=table["task"].str.partition(":")[0])
+    table = table.assign(kind="standing", played=table["task"].str.split(":").str[0])
     return table.rename(columns={"return": "own", "task": "played_task"})
 
 

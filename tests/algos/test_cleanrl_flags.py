@@ -86,9 +86,16 @@ def test_a_pendulum_student_takes_its_experts_atoms_which_must_agree(experts, tm
 
 
 @pytest.mark.parametrize("flags", [{"n_atoms": 1}, {"v_min": 10}, {"v_max": float("nan")}])
-def test_impossible_atoms_are_refused(flags, tmp_path):
+def test_impossible_atoms_are_refused(flags):
     with pytest.raises(SystemExit, match="--n-atoms must be from 2"):
-        c51.train(c51.Args(run_dir=tmp_path, **flags))
+        c51.Args(**flags)
+
+
+def test_flags_that_would_do_nothing_are_refused():
+    with pytest.raises(SystemExit, match="--tau does not go with --full-bfloat16"):
+        rainbow_cssc.Args(tau=0.005, full_bfloat16=True)
+    with pytest.raises(SystemExit, match="--start-e needs an --exploration-fraction"):
+        c51.Args(start_e=0.5)
 
 
 def test_exp_name_names_the_default_folder():

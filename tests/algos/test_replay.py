@@ -174,7 +174,7 @@ def test_the_tree_matches_a_running_sum(capacity, seed):
 
 def test_priorities_and_importance_weights_follow_their_exponents():
     replay, _ = play([[(0, *GO)] * 9], 2)
-    replay.prioritise(np.array([0, 1]), torch.tensor([0.0, 80.0]), alpha=0.5, eps=1)
+    replay.prioritise(np.array([0, 1]), np.array([0.0, 80.0]), alpha=0.5, eps=1)
     slots, weights = replay.sample(10, 0.5, np.random.default_rng(0))
     assert slots.tolist() == [0] + [1] * 9
     assert weights.tolist() == pytest.approx([1] + [1 / 3] * 9)

@@ -122,6 +122,19 @@ def test_other_settings_are_refused_by_name(paused):
         c51.train(replace(paused, gamma=0.5))
 
 
+def test_editing_a_keywords_default_makes_another_run(paused, monkeypatch):
+    monkeypatch.setattr(c51.Args.__dataclass_fields__["n_atoms"], "default", 21)
+    with pytest.raises(SystemExit, match="n_atoms was 51, is now 21"):
+        c51.train(replace(paused, n_atoms=21))
+
+
+def test_a_run_that_fails_before_its_first_step_leaves_its_folder_free(tmp_path, monkeypatch):
+    monkeypatch.setattr(c51, "Episode", None)
+    with pytest.raises(TypeError):
+        c51.train(c51.Args((1,), total_timesteps=200, run_dir=tmp_path))
+    assert [file.name for file in tmp_path.iterdir()] == [".lock"]
+
+
 def test_a_second_process_is_refused(paused):
     with (
         (paused.run_dir / ".lock").open("w") as lock,

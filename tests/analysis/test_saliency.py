@@ -56,7 +56,7 @@ def test_maps_match_one_pass_for_each_pixel(channels, newest):
 def test_an_experts_windows_match_whole_passes(shape, count, stride, device, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     torch.manual_seed(0)
-    network = ExpertNetwork(shape, 5, "small").requires_grad_(False)
+    network = ExpertNetwork(shape, 5, "small", (-10, 10, 21)).requires_grad_(False)
     for parameter in network.parameters():
         parameter += 0.05 * torch.randn_like(parameter)
     agent = PixelAgent(network, {"actions": 3})

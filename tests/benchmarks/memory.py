@@ -58,7 +58,7 @@ def _sampling(capacity):
     def sample():
         slots, weights = replay.sample(32, 0.5, rng)
         script.n_step_transitions(replay, slots, weights, args, torch.device("cpu"))
-        replay.prioritise(slots, torch.from_numpy(weights), 0.5, 1e-10)
+        replay.prioritise(slots, weights, 0.5, 1e-10)
 
     return np.median([seconds(sample, 200) for _ in range(9)])
 

@@ -5,6 +5,8 @@ import shutil
 import sys
 from dataclasses import replace
 
+import envpool
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -92,6 +94,28 @@ def test_missing_qt_stops_before_any_job(tmp_path, monkeypatch):
         qt.ensure(install=True)
 
 
+@pytest.fixture
+def short_episodes(monkeypatch):
+    """EnvPool's real games, timed out after 25 steps. Untrained agents often dawdle for 1,000."""
+    make_pool = envpool.make_gymnasium
+
+    class Short:
+        def __init__(self, env_id, **options):
+            self.pool, self.t = make_pool(env_id, **options), np.zeros(options["num_envs"], int)
+            self.action_space, self.reset = self.pool.action_space, self.pool.reset
+
+        def step(self, actions, ids):
+            if (self.t[ids] < 0).all():  # The step after an episode's end only resets.
+                self.t[ids] = 0
+                return self.pool.reset(ids)
+            frames, rewards, terminated, truncated, info = self.pool.step(actions, ids)
+            truncated = truncated | (self.t[ids] == 24)
+            self.t[ids] = np.where(terminated | truncated, -1, self.t[ids] + 1)
+            return frames, rewards, terminated, truncated, info
+
+    monkeypatch.setattr(envpool, "make_gymnasium", Short)
+
+
 def measure_here(targets, request, results, **at_most):
     """Run the targets' jobs in this process, with some of the measurements' options cut down."""
     for job in unfinished(in_turn(targets, request), results):
@@ -105,6 +129,7 @@ def measure_here(targets, request, results, **at_most):
     shutil.rmtree(results / "runs")  # Drawing needs the measurements alone.
 
 
+@pytest.mark.usefixtures("short_episodes")
 def test_the_small_studies_are_made_from_real_runs_and_shown_beside_the_recorded(tmp_path):
     request = Request("quick", budget=0.002)
     targets = [target for target in TARGETS if target.study_for(request)]
@@ -122,6 +147,7 @@ def test_the_small_studies_are_made_from_real_runs_and_shown_beside_the_recorded
         assert {verdict.word for verdict in outcome.verdicts} == {"not tested"}
 
 
+@pytest.mark.usefixtures("short_episodes")
 def test_every_target_is_made_from_real_runs(tmp_path):
     measure_here(TARGETS, SMOKE, tmp_path)
     for target in TARGETS:
