@@ -10,9 +10,9 @@ def trust(outcome: Outcome) -> str:
     seeds = len({seed for need in outcome.needs for seed in need.seeds})
     counted = f"{seeds} seed{'s' * (seeds > 1)}"
     if outcome.request.scale != "mini":
-        return f"{counted} on easy levels, which tests no claim"
+        return f"{counted}, on levels that are learnt quickly; it tests no claim"
     if outcome.study and seeds < outcome.study.seeds:
-        return f"interim: {seeds} of {outcome.study.seeds} seeds, 95% intervals, no verdict yet"
+        return f"{seeds} of {outcome.study.seeds} seeds, with 95% intervals; no verdict yet"
     words = Counter(verdict.word for verdict in outcome.verdicts)
     verdicts = ", ".join(f"{count} {word}" for word, count in words.items())
     return f"{counted}, 95% intervals; claims: {verdicts}" if words else counted

@@ -42,9 +42,27 @@ class Design(NamedTuple):
 
 
 DESIGNS = {
-    # These levels were chosen because they are learnt quickly.
-    "quick": Design(1, ("base", "bigram"), 2, 2, 0, 200_000, 2_000, 128),
-    "mini": Design(5, tuple(ARMS), 10, 201, 10, 900_000, 4_000, 512),
+    # This level was chosen because it is learnt quickly.
+    "quick": Design(
+        seeds=1,
+        arms=("base", "bigram"),
+        levels=1,
+        first_level=2,
+        stride=0,
+        steps=200_000,
+        target_frequency=2_000,
+        final_episodes=128,
+    ),
+    "mini": Design(
+        seeds=5,
+        arms=tuple(ARMS),
+        levels=10,
+        first_level=201,
+        stride=10,
+        steps=900_000,
+        target_frequency=4_000,
+        final_episodes=512,
+    ),
 }
 
 
@@ -166,7 +184,7 @@ def finding(data: pd.DataFrame) -> str:
     if reason := excuse_for(data, "base", "bigram"):
         return f"There is no result ({reason})."
     sentences = []
-    for endpoint, place in (("train", "On its FruitBot levels"), ("test", "On unseen levels")):
+    for endpoint, place in (("train", "Where it trained on FruitBot"), ("test", "On unseen levels")):
         sentences.append(
             f"{place}, Rainbow scores {values(data, endpoint, 'base').mean():.1f}, where blind "
             f"play gets {blind_play(data, endpoint).mean():.1f}, and CSSC changes that by "
@@ -185,7 +203,7 @@ def draw_curves(data: pd.DataFrame) -> Figure:
             plots.curve(panel, rows, NAMES[arm], index, index, 0.7 if split == "train" else 0)
         panel.axhline(blind_play(data, split).mean(), color="0.4", ls=":", label="blind play")
         panel.set(title=f"FruitBot, {ENDPOINTS[split]} levels")
-        panel.set(xlabel="agent steps", ylabel="return (mean ± sd)")
+        panel.set(xlabel="agent steps", ylabel="return (mean ± sd over seeds)")
     style.legend(figure, axes)
     return figure
 
