@@ -184,7 +184,7 @@ def finding(data: pd.DataFrame) -> str:
     if reason := excuse_for(data, "base", "bigram"):
         return f"There is no result ({reason})."
     sentences = []
-    for endpoint, place in (("train", "Where it trained on FruitBot"), ("test", "On unseen levels")):
+    for endpoint, place in (("train", "Where it trained"), ("test", "On unseen levels")):
         sentences.append(
             f"{place}, Rainbow scores {values(data, endpoint, 'base').mean():.1f}, where blind "
             f"play gets {blind_play(data, endpoint).mean():.1f}, and CSSC changes that by "
