@@ -1,6 +1,6 @@
 """Our baselines against curves that others published. SCALE=core takes a GPU.
 
-At SCALE=mini it is one run of PPO on StarPilot, as far as a CPU gets in about two hours.
+At SCALE=mini it is one run of PPO on StarPilot, for 1M steps.
 """
 
 import math
