@@ -127,10 +127,14 @@ class Args:
     """run the whole network in bfloat16, with losses and Adam in float32; needs hardware for it"""
     torch_deterministic: bool = False
     """make cuDNN choose deterministic kernels; other sums on a GPU still vary"""
+    cudnn_benchmark: bool = False
+    """let cuDNN time its kernels, and keep the fastest"""
     exp_name: str = algorithm
     """a name for the experiment, which goes into the default run folder's"""
     wandb_entity: str | None = None
     """the Weights & Biases team"""
+    require_cuda: bool = False
+    """stop if there is no usable GPU, instead of training on the CPU"""
     anneal_lr: bool = False
     """lower the step size in a straight line, to 0 at the end"""
     norm_adv: bool = True
@@ -373,6 +377,7 @@ def train(args: Args) -> Path:
         )
         network = working_copy(master, optimizer, args)
         scaler = RewardScaler(args.num_envs, args.gamma)
+        first_rates = [group["lr"] for group in optimizer.param_groups]
         run.attach(network=master, optimizer=optimizer, scaler=scaler, rng=rng)
 
         def update(batch: Minibatch) -> PPOLosses:
@@ -390,8 +395,8 @@ def train(args: Args) -> Path:
                 evaluate_policy(run, test_task, "test", args.eval_episodes, act)
                 run.notes["next_test"] = (run.step // args.eval_frequency + 1) * args.eval_frequency
             if args.anneal_lr:
-                left = 1 - run.step / run.total_steps
-                optimizer.param_groups[0]["lr"] = left * args.learning_rate
+                for group, rate in zip(optimizer.param_groups, first_rates, strict=True):
+                    group["lr"] = (1 - run.step / run.total_steps) * rate
 
             rollout, clipfracs = collect(run, task, games, act, scaler, rng), []
             for _ in range(args.update_epochs):
@@ -607,12 +612,19 @@ def stop_on(errors: Any, message: str) -> Iterator[None]:
         stop(f"{message} ({getattr(error, 'strerror', '') or str(error).partition(chr(10))[0]})")
 
 
+# Far above the papers' sizes. They turn a slip of the finger into a refusal instead of a hang.
+SIZE_LIMITS = {"num_envs": 4_096, "num_steps": 100_000, "batch_size": 16_384, "repetitions": 10_000}
+SIZE_LIMITS |= {"n_step": 1_000, "cssc_ngram": 1_000, "update_epochs": 1_000}
+SIZE_LIMITS |= {"eval_episodes": 1_000_000, "final_episodes": 1_000_000}
+
+
 def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *names: str) -> None:
     for name in names:
         if (value := getattr(args, name)) is not None:
+            most = SIZE_LIMITS.get(name, 2**31 - 1)
             holds, wording = {
-                "positive": (0 < value < 2**31, "above 0 and below 2³¹"),
-                "0 or more": (0 <= value < 2**31, "from 0 to 2³¹"),
+                "positive": (0 < value <= most, f"above 0 and at most {most:,}"),
+                "0 or more": (0 <= value <= most, f"from 0 to {most:,}"),
                 "share": (0 <= value <= 1, "between 0 and 1"),
             }[kind]
             if not holds:
@@ -659,13 +671,14 @@ def tune_cpu(run: "Run") -> None:
     run.callback(torch.set_flush_denormal, False)
     torch.set_flush_denormal(True)
     # glibc otherwise hands freed activations back, and every update faults them in again.
-    ctypes.CDLL(None).mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
-    ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
+        mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
 
 
 def place(network: nn.Module, run: "Run") -> Any:
     """Put `network` on the run's device, with the fast paths that its flags ask for."""
-    args, cuda = run.args, run.device.type == "cuda"
+    args, cuda, cudnn = run.args, run.device.type == "cuda", torch.backends.cudnn
     if args.cuda_graphs and (args.plain or not cuda):
         stop("--cuda-graphs needs a GPU, and does not go with --plain or --no-cuda")
     if args.full_bfloat16 and (args.plain or args.bfloat16):
@@ -677,8 +690,10 @@ def place(network: nn.Module, run: "Run") -> Any:
         stop(f"--full-bfloat16 needs bfloat16 in hardware, which this {run.device} device lacks")
     if not args.plain:
         tune_cpu(run)
-    run.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
-    torch.backends.cudnn.deterministic |= args.torch_deterministic
+    run.callback(setattr, cudnn, "deterministic", cudnn.deterministic)
+    run.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+    cudnn.deterministic |= args.torch_deterministic
+    cudnn.benchmark |= args.cudnn_benchmark
     layout = torch.contiguous_format if args.plain else torch.channels_last
     for encoder in network.modules():
         if isinstance(encoder, Encoder):
@@ -759,15 +774,18 @@ def accelerate(update: Callable[..., Any], optimizer: Any, args: Args) -> Any:
 
     def detached(*inputs: Any) -> Any:
         recording = args.cuda_graphs and torch.cuda.is_current_stream_capturing()
-        optimizer.param_groups[0]["capturable"] = recording
+        for group in optimizer.param_groups:
+            group["capturable"] = recording
         return tree_map_only(Tensor, Tensor.detach, update(*inputs))
 
     return graphed(detached, args)
 
 
 FORMAT_VERSION = 1
+RESULT_FILES = ("episodes.csv", "model.safetensors", "states.npz")
 LOGGING_FLAGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity"}
 MACHINE_FLAGS = {"cuda", "compile", "cuda_graphs", "checkpoint_seconds", "allow_edited_script"}
+MACHINE_FLAGS |= {"require_cuda", "cudnn_benchmark"}
 
 
 def as_json(value: Any) -> Any:
@@ -785,19 +803,36 @@ def run_settings(args: Args) -> dict[str, Any]:
     return dict(as_json(settings))
 
 
+def text_of(system_file: Path) -> str:
+    return system_file.read_text() if os.access(system_file, os.R_OK) else ""
+
+
+def choose_device(args: Args) -> torch.device:
+    build = f"PyTorch {torch.__version__}"
+    if args.cuda and torch.cuda.is_available():
+        with stop_on(RuntimeError, f"{build} cannot run on this GPU; --no-cuda uses the CPU"):
+            torch.ones(1, device="cuda").item()  # A card too old for the build is "available" too.
+        print(f"device: cuda, {torch.cuda.get_device_name()}")
+        return torch.device("cuda")
+    cause = f"{build} finds no usable GPU (see nvidia-smi)" if args.cuda else "--no-cuda is given"
+    if args.require_cuda:
+        stop(f"--require-cuda is given, but {cause}")
+    if args.cuda and (shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()):
+        print(f"warning: using the CPU on a machine with NVIDIA's driver: {cause}", file=sys.stderr)
+    print("device: cpu")
+    return torch.device("cpu")
+
+
 def provenance(device: torch.device) -> dict[str, Any]:
     git = ["git", "-C", str(Path(__file__).parent), "rev-parse", "HEAD"]
-    commit = shutil.which("git") and subprocess.run(git, capture_output=True, text=True).stdout
+    head = shutil.which("git") and subprocess.run(git, capture_output=True, text=True).stdout
+    commit = (head or os.environ.get("GIT_COMMIT", "")).strip() or None
     packages = [name for name in ("torch", "numpy", "envpool") if name in sys.modules]
     versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in packages}
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cpu = re.search(r"model name\s*: (.*)", text_of(Path("/proc/cpuinfo")))
     hardware = {"cpu": cpu[1] if cpu else platform.machine(), "threads": torch.get_num_threads()}
     hardware["gpu"] = torch.cuda.get_device_name(device) if device.type == "cuda" else None
-    return {
-        "git_commit": (commit or "").strip() or None,
-        "versions": versions,
-        "hardware": hardware,
-    }
+    return {"git_commit": commit, "versions": versions, "hardware": hardware}
 
 
 @contextmanager
@@ -819,8 +854,23 @@ def read(path: Path, reader: Callable[[Path], Any]) -> Any:
         return reader(path)
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    return dict(read(path, lambda file: dict(json.loads(file.read_bytes()))))
+
+
+def sha256_of(path: Path) -> str:
+    return hashlib.sha256(read(path, Path.read_bytes)).hexdigest()
+
+
+def require_intact(path: Path) -> None:
+    """Compare a finished run's file with its digest, if result.json has one."""
+    recorded = read_json(path.with_name("result.json")).get("sha256", {})
+    if path.name in recorded and sha256_of(path) != recorded[path.name]:
+        stop(f"{path} has changed since its run finished: restore it, or train in a new folder")
+
+
 def read_config(folder: Path) -> dict[str, Any]:
-    config = dict(read(folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))))
+    config = read_json(folder / "config.json")
     if (found := config.get("format_version")) != FORMAT_VERSION:
         stop(f"{folder} has format version {found}; this script reads version {FORMAT_VERSION}")
     return config
@@ -829,17 +879,17 @@ def read_config(folder: Path) -> dict[str, Any]:
 class Run(ExitStack):
     """A locked run folder. `step`, `notes` and whatever is attached survive an interruption."""
 
+    keeps_episodes = False  # Whether the training episodes under way survive one too.
+
     def __init__(self, args: Args, total_steps: int, **more_settings: Any) -> None:
         super().__init__()
         self.args, self.total_steps = args, total_steps
         self.settings = run_settings(args) | more_settings
-        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
-        self.sha256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+        self.sha256 = sha256_of(Path(__file__))
         digest = hashlib.sha256(f"{self.settings}{self.sha256}".encode()).hexdigest()[:10]
         name = f"{self.settings.get('env_id', '')}__{args.exp_name}__{args.seed}__{digest}"
-        self.dir = Path(
-            args.run_dir or Path("runs", name.lstrip("_").replace("/", "-"))
-        ).expanduser()
+        default = Path("runs", name.lstrip("_").replace("/", "-"))
+        self.dir = Path(args.run_dir or default).expanduser()
         self.checkpoint, self.signal = self.dir / "checkpoint.pt", 0
 
     def begin(self) -> bool:
@@ -857,7 +907,7 @@ class Run(ExitStack):
             new = self.settings | {"algorithm": Args.algorithm}
             # A keyword's default may have been edited since, so compare the values themselves.
             keywords = {field.name for field in fields(Args) if field.kw_only} - LOGGING_FLAGS
-            for name in keywords & config["args"].keys():
+            for name in (keywords - MACHINE_FLAGS) & config["args"].keys():
                 old[name], new[name] = config["args"][name], as_json(getattr(self.args, name))
             if names := [name for name in old | new if old.get(name) != new.get(name)]:
                 changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
@@ -869,11 +919,14 @@ class Run(ExitStack):
         if (self.dir / "result.json").exists():
             for weights in self.dir.glob("model.safetensors"):
                 read(weights, safetensors.torch.load_file)
+            for name in RESULT_FILES:
+                require_intact(self.dir / name)
             self.checkpoint.unlink(missing_ok=True)
             if read_config(self.dir)["script_sha256"] != self.sha256:
                 print("warning: another version of this script began that run", file=sys.stderr)
             print(f"{self.dir} is finished")
             return False
+        self.device = choose_device(self.args)
         self.saved: dict[str, Any] = {"step": 0, "notes": {}, "resumes": [], "seconds": 0}
         if self.checkpoint.exists():
             load = partial(torch.load, map_location="cpu", weights_only=True)
@@ -922,13 +975,10 @@ class Run(ExitStack):
             self.callback(wandb.init(**where, **about).finish)
         if not logged:
             config = {"format_version": FORMAT_VERSION, "algorithm": Args.algorithm}
-            config |= {
-                "args": asdict(args),
-                "settings": self.settings,
-                "script_sha256": self.sha256,
-            }
+            config |= {"args": asdict(args), "settings": self.settings}
+            config |= {"script_sha256": self.sha256} | provenance(self.device)
             with writing(self.dir / "config.json") as file:
-                file.write_text(json.dumps(config | provenance(self.device), indent=1, default=str))
+                file.write_text(json.dumps(config, indent=1, default=str))
         self.csv = self.enter_context((self.dir / "episodes.csv").open("a", newline=""))
         if self.csv.tell() < logged:
             stop(f"{self.csv.name} is shorter than when the checkpoint was saved")
@@ -949,9 +999,8 @@ class Run(ExitStack):
     def log(self, group: str, **values: Any) -> None:
         """Send each value's mean to TensorBoard, as group/name."""
         for name, value in values.items():
-            self.board.add_scalar(
-                f"{group}/{name}", torch.as_tensor(value).double().mean(), self.step
-            )
+            mean = torch.as_tensor(value).double().mean()
+            self.board.add_scalar(f"{group}/{name}", mean, self.step)
         self.board.add_scalar("charts/SPS", self.step / self.seconds()[0], self.step)
 
     def require_finite(self, loss: float) -> None:
@@ -986,11 +1035,17 @@ class Run(ExitStack):
         os.fsync(self.csv.fileno())
         weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
         with writing(self.dir / "model.safetensors") as file:
-            file.write_bytes(safetensors.torch.save(weights, {"about": json.dumps(about)}))
+            file.write_bytes(safetensors.torch.save(weights, {"about": json.dumps(as_json(about))}))
         wall, cpu = self.seconds()
         result = {"scores": scores, "steps": self.step, "wall_seconds": wall, "cpu_seconds": cpu}
+        result["resumes"] = resumes = self.saved["resumes"]
+        # Long episodes are the likeliest to be cut, which biases the training returns nearby.
+        cuts = {resume["step"] for resume in resumes} - {0, self.step}
+        result["episodes_cut_at"] = [] if self.keeps_episodes else sorted(cuts)
+        files = [self.dir / name for name in RESULT_FILES]
+        result["sha256"] = {file.name: sha256_of(file) for file in files if file.exists()}
         with writing(self.dir / "result.json") as file:
-            file.write_text(json.dumps(result | {"resumes": self.saved["resumes"]}, indent=1))
+            file.write_text(json.dumps(result, indent=1))
         self.checkpoint.unlink(missing_ok=True)
         self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
 

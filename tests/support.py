@@ -58,8 +58,11 @@ def make(*words, **options):
 def command(python, script, settings):
     words = [str(python), str(script)]
     for name, value in settings.items():
-        values = value if isinstance(value, tuple) else () if value is True else (value,)
-        words += [f"--{name.replace('_', '-')}", *map(str, values)]
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            words += [f"--{flag}", *map(str, value if isinstance(value, tuple) else (value,))]
     return words
 
 

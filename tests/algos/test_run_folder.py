@@ -2,6 +2,8 @@
 
 import csv
 import fcntl
+import hashlib
+import importlib.util
 import itertools
 import json
 import os
@@ -11,6 +13,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,7 +51,7 @@ def stop_at_tick(script, args, number):
 def test_a_script_copied_alone_trains_and_repeats_its_result(name, experts, tmp_path):
     folder = tmp_path / "my café"
     folder.mkdir()
-    settings = tiny_settings(name, experts)
+    settings = tiny_settings(name, experts) | {"cuda": False}  # A GPU's sums vary.
     words = command(sys.executable, shutil.copy(SCRIPTS[name].__file__, folder), settings)
     subprocess.run(words, cwd=folder, check=True)
     (run,) = (folder / "runs").iterdir()
@@ -62,11 +65,15 @@ def test_a_script_copied_alone_trains_and_repeats_its_result(name, experts, tmp_
     again = SCRIPTS[name].train(SCRIPTS[name].Args(**settings, run_dir=tmp_path / "again"))
     assert (again / "model.safetensors").read_bytes() == (run / "model.safetensors").read_bytes()
     assert rows(again) == rows(run) != []
+    assert result(run)["sha256"] == {
+        file: hashlib.sha256((run / file).read_bytes()).hexdigest()
+        for file in files - {"config.json", "result.json"}
+    }
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_sigterm_saves_and_the_same_command_resumes(name, experts, tmp_path):
-    script, settings = SCRIPTS[name], tiny_settings(name, experts)
+    script, settings = SCRIPTS[name], tiny_settings(name, experts) | {"cuda": False}
     whole = script.train(script.Args(**settings, run_dir=tmp_path / "whole"))
     args, stops = script.Args(**settings, run_dir=tmp_path / "cut"), 0
     # Ever later, so that a long evaluation episode gets through in the end.
@@ -190,6 +197,50 @@ def test_a_finished_runs_truncated_weights_are_named_and_kept(paused):
     assert (paused.run_dir / "model.safetensors").stat().st_size == 999
 
 
+@pytest.mark.parametrize("name", ["episodes.csv", "model.safetensors", "states.npz"])
+def test_a_finished_runs_changed_or_missing_file_is_named(name, tmp_path):
+    args = rainbow_expert.Args("maze", 1, 1, 8, "small", final_episodes=0, run_dir=tmp_path)
+    file = rainbow_expert.train(args) / name
+    whole = file.read_bytes()
+    file.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
+    with pytest.raises(SystemExit, match=f"{name} has changed since its run finished"):
+        rainbow_expert.train(args)
+    file.unlink()
+    with pytest.raises(SystemExit, match=f"cannot read .*{name}"):
+        rainbow_expert.train(args)
+    file.write_bytes(whole)
+    assert rainbow_expert.train(args) == tmp_path
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_copy_trains_with_a_path_flag_and_a_second_optimiser_group(name, experts, tmp_path):
+    source = Path(SCRIPTS[name].__file__).read_text()
+    for old, new in {
+        "    wandb_entity: str": "    notes: Path = Path()\n    wandb_entity: str",
+        "torch.optim.Adam(": "two_groups(",
+        ", about, {": ', about | {"notes": run.args.notes}, {',
+        '], {"network": layout,': '], {"notes": args.notes, "network": layout,',
+    }.items():
+        source = source.replace(old, new)
+    (tmp_path / "mine.py").write_text(source)
+    spec = importlib.util.spec_from_file_location("mine", tmp_path / "mine.py")
+    script, groups = importlib.util.module_from_spec(spec), []
+    spec.loader.exec_module(script)
+
+    def two_groups(parameters, rate, **options):
+        first, *others = parameters
+        groups[:] = {"params": others}, {"params": [first], "lr": rate / 10}
+        return torch.optim.Adam(groups, rate, **options)
+
+    script.two_groups = two_groups
+    settings = tiny_settings(name, experts) | {"notes": tmp_path, "run_dir": tmp_path / "run"}
+    if name == "ppo_cssc":
+        settings["anneal_lr"] = True
+    assert script.train(args := script.Args(**settings)) == script.train(args)
+    if name == "ppo_cssc":  # At the second of two rollouts.
+        assert [group["lr"] for group in groups] == pytest.approx([2.5e-4, 2.5e-5])
+
+
 def test_a_checkpoint_cannot_run_code(paused, tmp_path):
     class Trap:
         def __reduce__(self):
@@ -264,6 +315,9 @@ def test_an_unfinished_or_damaged_expert_is_named(experts, tmp_path):
     expert = shutil.copytree(experts["pong"], tmp_path / "expert")
     os.truncate(expert / "model.safetensors", 5_000)
     with pytest.raises(SystemExit, match=r"cannot read .*model\.safetensors"):
+        distill_amn.train(distill_amn.Args((expert,)))
+    shutil.copy(experts["breakout"] / "model.safetensors", expert)
+    with pytest.raises(SystemExit, match=r"model\.safetensors has changed"):
         distill_amn.train(distill_amn.Args((expert,)))
     (expert / "result.json").unlink()
     with pytest.raises(SystemExit, match="is not finished"):

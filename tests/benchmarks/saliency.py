@@ -36,7 +36,9 @@ def _compare(game, cuda):
     states = torch.from_numpy(np.stack(states[29::30])).to(device, torch.float32)
     torch.manual_seed(0)
     network, maps = ExpertNetwork(states.shape[1:], games.actions), {}
-    place(network, Run(args, 1))
+    run = Run(args, 1)
+    run.device = device
+    place(network, run)
 
     def plain():
         maps["plain"] = _pass_for_each_pixel(network, states[0], 1_024 if cuda else 128)
