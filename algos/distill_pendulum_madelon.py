@@ -434,9 +434,11 @@ def stop_on(errors: Any, message: str) -> Iterator[None]:
 
 
 # Far above the papers' sizes. They turn a slip of the finger into a refusal instead of a hang.
-SIZE_LIMITS = {"num_envs": 4_096, "num_steps": 100_000, "batch_size": 16_384, "repetitions": 10_000}
-SIZE_LIMITS |= {"n_step": 1_000, "cssc_ngram": 1_000, "update_epochs": 1_000}
-SIZE_LIMITS |= {"eval_episodes": 1_000_000, "final_episodes": 1_000_000}
+SIZE_LIMITS = (
+    {"num_envs": 4_096, "num_steps": 100_000, "batch_size": 16_384, "repetitions": 10_000}
+    | {"n_step": 1_000, "cssc_ngram": 1_000, "update_epochs": 1_000}
+    | {"eval_episodes": 1_000_000, "final_episodes": 1_000_000}
+)
 
 
 def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *names: str) -> None:
@@ -503,8 +505,10 @@ def tune_cpu(run: "Run") -> None:
 FORMAT_VERSION = 1
 RESULT_FILES = ("episodes.csv", "model.safetensors", "states.npz")
 LOGGING_FLAGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity"}
-MACHINE_FLAGS = {"cuda", "compile", "cuda_graphs", "checkpoint_seconds", "allow_edited_script"}
-MACHINE_FLAGS |= {"require_cuda", "cudnn_benchmark"}
+MACHINE_FLAGS = {
+    *("cuda", "require_cuda", "compile", "cuda_graphs", "cudnn_benchmark"),
+    *("checkpoint_seconds", "allow_edited_script"),
+}
 
 
 def as_json(value: Any) -> Any:
