@@ -120,6 +120,8 @@ class Args:
     """probability of a random action at first, if --exploration-fraction is above 0"""
     exploration_fraction: float = 0.0
     """share of the steps over which that probability falls to --end-e, episode by episode"""
+    level_batches: bool = False
+    """a control for --joint: draw each batch from the level in play only, as a student does"""
 
     def __post_init__(self) -> None:
         check_range(self, "positive", "total_timesteps", "learning_rate", "buffer_size")
@@ -131,6 +133,8 @@ class Args:
         check_atoms(self)
         if self.start_e != 1 and not self.exploration_fraction:
             stop("--start-e needs an --exploration-fraction above 0")
+        if self.level_batches and not self.joint:
+            stop("--level-batches needs --joint")
         if self.total_timesteps % EPISODE or self.eval_frequency % EPISODE:
             stop(f"--total-timesteps and --eval-frequency count whole episodes of {EPISODE} steps")
         if not self.levels or min(self.levels) < 0 or len(set(self.levels)) < len(self.levels):
@@ -467,6 +471,16 @@ def stacked_behaviours(replay: StackedReplay, numbers: np.ndarray, n: int) -> np
     return ngram_codes(actions, (numbers % EPISODE + n <= EPISODE) & (numbers + n <= replay.count))
 
 
+def draw_level_in_play(replay: StackedReplay, uniforms: np.ndarray, turns: int) -> np.ndarray:
+    """As `replay.draw`, among the rows of the newest row's level. Levels take `turns` episodes."""
+    start, cycle = (replay.count - 1) // EPISODE % turns * EPISODE, turns * EPISODE
+    # How many rows of that level came before the oldest row kept, and how many there have been.
+    ends = max(0, replay.count - len(replay.rows)) - start, replay.count - start
+    lost, total = (end // cycle * EPISODE + min(end % cycle, EPISODE) for end in ends)
+    own = total - 1 - (uniforms * (total - lost)).astype(np.int64)
+    return start + own // EPISODE * cycle + own % EPISODE
+
+
 def draw_batches(
     run: "Run", replay: StackedReplay, agents: Sequence[Agent], rngs: Sequence[Any], step: int
 ) -> Iterator[StackedBatch]:
@@ -479,6 +493,8 @@ def draw_batches(
 
     def batch(index: int) -> StackedBatch:
         numbers, triplets = replay.draw(row_draws[index]), None
+        if args.level_batches:
+            numbers = draw_level_in_play(replay, row_draws[index], len(args.levels))
         if args.cssc_coef:
             behaviours = torch.from_numpy(stacked_behaviours(replay, numbers, args.cssc_ngram))
             triplets = sample_triplets(

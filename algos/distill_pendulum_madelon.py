@@ -99,6 +99,8 @@ class Args:
     """the Weights & Biases team"""
     require_cuda: bool = False
     """stop if there is no usable GPU, instead of training on the CPU"""
+    mix_levels: bool = False
+    """a control: fill each batch equally from all the levels' buffers, as a joint agent's mixes"""
 
     def __post_init__(self) -> None:
         check_range(self, "positive", "total_timesteps", "learning_rate", "buffer_size")
@@ -181,18 +183,34 @@ class StackedC51(nn.Module):
 
 
 def distillation_loss(
-    student: StackedC51, expert: StackedC51, observations: Tensor, feature_coef: float
+    student: StackedC51,
+    expert: StackedC51,
+    observations: Tensor,
+    feature_coef: float,
+    mix: Callable[[Tensor], Tensor] | None = None,
 ) -> Tensor:
-    """Cross-entropy to the expert's atoms, summed over actions. [P, B, 30] -> batch means [P]."""
+    """Cross-entropy to the expert's atoms, summed over actions. [P, B, 30] -> batch means [P].
+
+    With `mix`, there are several experts for each student, and it merges their batches.
+    """
     with torch.no_grad():
         expert_features = expert.features(observations)
         odds = expert.odds(expert_features)
         wanted = odds.mul_(odds.sum(1, keepdim=True).reciprocal_())
+    if mix:
+        observations = mix(observations.mT).mT
+        expert_features, wanted = mix(expert_features), mix(wanted)
     features = student.features(observations)
     loss = -(wanted * student.logits(features).log_softmax(1)).sum((1, 2, 3))
     if feature_coef:
         loss = loss + feature_coef * (features - expert_features).square().sum((1, 2))
     return loss / observations.shape[1]
+
+
+def interleave(levels: int, size: int, first: int, shares: Tensor) -> Tensor:
+    """A state of each level in turn, from level `first` on. [L × P, ..., n] -> [P, ..., size]."""
+    columns = shares.unflatten(0, (levels, -1)).movedim(0, -1).flatten(-2)
+    return columns.roll(-first, -1)[..., :size]
 
 
 # Training
@@ -228,18 +246,26 @@ def train_students(
     rngs = [np.random.default_rng([5, args.seed, a.seed, len(levels), *levels]) for a in agents]
     network = StackedC51(len(agents), **layout).initialise(rngs).to(run.device)
     optimizer = torch.optim.Adam(network.parameters(), args.learning_rate, eps=3.125e-4, fused=True)
+    groups = [levels] if args.mix_levels else [(level,) for level in levels]  # Of one batch.
     teachers = [
-        stack_experts([experts[agent.seed, level] for agent in agents], layout).to(run.device)
-        for level in levels
+        stack_experts([experts[a.seed, n] for n in group for a in agents], layout).to(run.device)
+        for group in groups
     ]
+    share = math.ceil(args.batch_size / len(groups[0]))  # States drawn from each of its levels.
     capacity = min(args.buffer_size, args.total_timesteps)
     replays = stacked_replays(len(levels), capacity, len(agents), width=30)
     generators = {f"rng{i}": rng for i, rng in enumerate(rngs)}
     buffers = {f"replay{i}": replay for i, replay in enumerate(replays)}
     run.attach(network=network, optimizer=optimizer, **generators, **buffers)
 
-    def update(teacher: StackedC51, observations: Tensor) -> Tensor:
-        loss = distillation_loss(network, teacher, observations, args.feature_coef)
+    def update(turn: int, uniforms: np.ndarray) -> Tensor:
+        own, mix = [replays[turn]], None
+        if args.mix_levels:  # Each batch begins at the level after the last one's end.
+            first = step // args.train_frequency * args.batch_size % len(levels)
+            own, turn, mix = replays, 0, partial(interleave, len(levels), args.batch_size, first)
+        shares = [replay.read(replay.draw(u)) for replay, u in zip(own, uniforms, strict=True)]
+        states = torch.cat(shares).to(run.device)
+        loss = distillation_loss(network, teachers[turn], states, args.feature_coef, mix)
         optimizer.zero_grad()
         loss.sum().backward()  # A sum, so that each student gets exactly its own gradient.
         optimizer.step()
@@ -250,17 +276,17 @@ def train_students(
         if step and args.eval_frequency and step % (args.eval_frequency * len(levels)) == 0:
             evaluate_stack(run, step, agents, network)
         turn = step // EPISODE % len(levels)
-        replay, draws_shape = replays[turn], (EPISODE // args.train_frequency + 1, args.batch_size)
-        draws = iter(np.stack([rng.random(draws_shape) for rng in rngs], 1))
+        draws_shape = EPISODE // args.train_frequency + 1, len(groups[0]), share
+        draws = iter(np.stack([rng.random(draws_shape) for rng in rngs], 2))
         episode = Episode(matrices[turn], rngs, args.end_e)
         policy, loss = network.greedy_policy(), torch.zeros(())
         for _ in range(EPISODE):
             seen, *_ = episode.step(policy)
-            replay.add(seen)
+            replays[turn].add(seen)
             step += 1
             # The last level's buffer is always the last to be warm.
             if replays[-1].count > args.learning_starts and step % args.train_frequency == 0:
-                loss = update(teachers[turn], replay.read(replay.draw(next(draws))).to(run.device))
+                loss = update(turn, next(draws))
                 policy = network.greedy_policy()
 
         run.step += EPISODE * len(agents)

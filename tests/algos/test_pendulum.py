@@ -5,6 +5,8 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.torch import load_file
 from torch import nn
 
@@ -163,11 +165,65 @@ def test_the_replay_is_uniform_over_what_it_keeps_and_behaviours_stay_in_an_epis
     assert codes[0] == codes[4] != codes[2] == codes[3]
 
 
+@given(st.integers(1, 4), st.integers(1, 2_500), st.integers(1, 2_500))
+def test_level_batches_are_uniform_over_the_kept_rows_of_the_level_in_play(turns, capacity, count):
+    replay = c51.StackedReplay(1, capacity, 1)
+    replay.count, levels = count, [row // 200 % turns for row in range(count)]
+    own = [row for row in range(count)[-capacity:] if levels[row] == levels[-1]]
+    uniforms = (np.arange(len(own)) + 0.5) / len(own)
+    assert sorted(c51.draw_level_in_play(replay, uniforms, turns)) == own
+
+
+@pytest.mark.parametrize(("level_batches", "counts"), [(True, {1}), (False, {2})])
+def test_level_batches_hold_one_level_where_joint_batches_mix(
+    level_batches, counts, tmp_path, monkeypatch
+):
+    seen, losses = set(), c51.c51_losses
+
+    def look(network, target, batch, cssc_coef):
+        states = batch.observations[0].numpy()
+        fits = [states[:, :3] @ c51.level_matrix(level)[:3, 3:13] for level in (1, 2)]
+        seen.add(len(set(abs(np.stack(fits) - states[:, 3:13]).sum(2).argmin(0))))
+        return losses(network, target, batch, cssc_coef)
+
+    monkeypatch.setattr(c51, "c51_losses", look)
+    weights_of(tmp_path, levels=(1, 2), joint=True, level_batches=level_batches, train_frequency=50)
+    assert seen == counts
+    with pytest.raises(SystemExit, match="--level-batches needs --joint"):
+        c51.Args(level_batches=True)
+
+
+def test_mixed_batches_share_out_the_levels_and_teach_each_state_by_its_own_expert(
+    experts, tmp_path, monkeypatch
+):
+    weights, layout, _ = distill.load_pendulum_experts([experts["pendulum"]])
+    counts, fast = [], distill.distillation_loss
+
+    def compare(student, teachers, states, coef, mix):
+        loss, batches = fast(student, teachers, states, coef, mix), mix(states.mT).mT
+        for agent, batch in enumerate(batches):
+            # Variables 3 to 12 are a level's own mixtures of the first three.
+            fits = [batch.numpy()[:, :3] @ c51.level_matrix(level)[:3, 3:13] for level in (1, 2)]
+            levels = 1 + abs(np.stack(fits) - batch.numpy()[:, 3:13]).sum(2).argmin(0)
+            own = [distill.stack_experts([weights[agent + 1, n]], layout) for n in levels]
+            slow = [
+                plain_distillation_loss(plain(student, agent), plain(expert, 0), state[None])
+                for expert, state in zip(own, batch, strict=True)
+            ]
+            assert loss[agent].item() == pytest.approx(torch.stack(slow).mean().item(), rel=1e-5)
+        counts.append(np.bincount(levels)[1:].tolist())
+        return loss
+
+    monkeypatch.setattr(distill, "distillation_loss", compare)
+    settings = {"total_timesteps": 200, "learning_starts": 0, "train_frequency": 50, "cuda": False}
+    settings |= {"batch_size": 5, "feature_coef": 0.01, "mix_levels": True}
+    distill.train(distill.Args((experts["pendulum"],), **settings, run_dir=tmp_path))
+    assert counts == [[2, 3], [3, 2], [2, 3], [3, 2]]
+
+
 def weights_of(folder, **settings):
-    return load_file(
-        c51.train(c51.Args(total_timesteps=600, eval_frequency=0, run_dir=folder, **settings))
-        / "model.safetensors"
-    )["w1"]
+    args = c51.Args(total_timesteps=600, eval_frequency=0, cuda=False, run_dir=folder, **settings)
+    return load_file(c51.train(args) / "model.safetensors")["w1"]
 
 
 def test_an_agent_does_not_depend_on_its_neighbours(tmp_path):
