@@ -578,14 +578,7 @@ def evaluate(run: "Run", task: dict[str, Any], split: str, episodes: int, policy
     # Each environment plays as many episodes as the others: the first to end would be the short.
     count = max(size for size in range(1, 65) if episodes % size == 0)
     games, rng = Games(task, count, seed), np.random.default_rng(seed)
-    left, played = np.full(count, episodes // count), []
-    with tqdm(total=episodes, desc=split, unit="episode", position=0, leave=False) as bar:
-        while len(ids := np.flatnonzero(left)):
-            run.tick()
-            step = games.step(policy(games.observations[ids], rng), ids)
-            left[step.ended] -= 1
-            played += step.episodes
-            bar.update(len(step.ended))
+    played = play_episodes(run, task, split, episodes, games, policy, rng)
     return log_episodes(run, task, split, played)
 
 
@@ -1111,6 +1104,42 @@ def place_expert(expert: ExpertNetwork, run: Run) -> Any:
         for weight in expert.parameters():
             weight.data = weight.data.bfloat16()
     return place(expert, run)
+
+
+def play_episodes(
+    run: Run, task: Any, split: str, episodes: int, games: Any, policy: Any, rng: Any
+) -> list[Any]:
+    """Play an equal share in each environment. A resumed run goes on where this was cut.
+
+    Dropping the episodes under way would favour short ones, and EnvPool's state cannot be saved.
+    So each environment repeats its `moves`, in which Procgen's action -1 skips a whole episode.
+    """
+    count = len(games.observations)
+    fresh = {"left": [episodes // count] * count, "moves": [[] for _ in range(count)], "played": []}
+    notes = run.notes.setdefault("evaluation", fresh)
+    left, moves, played = notes["left"], notes["moves"], notes["played"]
+    rng.bit_generator.state = notes.get("rng", rng.bit_generator.state)
+    for t in range(max(map(len, moves))):
+        if run.signal:
+            run.tick()
+        if ids := [i for i in range(count) if left[i] and t < len(moves[i])]:
+            games.step(np.array([moves[i][t] for i in ids]), np.array(ids))
+    with tqdm(total=episodes, desc=split, unit="episode", position=0, leave=False) as bar:
+        while ids := [i for i in range(count) if left[i]]:
+            notes["rng"] = rng.bit_generator.state
+            run.tick()
+            actions = policy(games.observations[ids], rng)
+            step = games.step(actions, np.array(ids))
+            for i, action in zip(ids, actions.tolist(), strict=True):
+                moves[i].append(action)
+            for i in step.ended:
+                left[i] -= 1
+                if not is_atari(task["env_id"]):
+                    moves[i] = [-1] * (episodes // count - left[i])
+            played += step.episodes
+            bar.update(len(played) - bar.n)
+    del run.notes["evaluation"]
+    return list(played)
 
 
 def log_episodes(run: Run, task: dict[str, Any], split: str, episodes: list[Any]) -> float | None:

@@ -323,6 +323,8 @@ def train_in_stacks(
     """Train --stack-size agents at a time, so memory is bounded, and save them as one network."""
     tune_cpu(run)
     run.keeps_episodes = True
+    each = sum(layer.nbytes for layer in StackedC51(1, **layout).parameters())
+    require_memory(3 * each * len(agents), "the population", "--repetitions")
     size, steps = run.args.stack_size, run.total_steps // len(agents)
     stacks, scores = run.notes.setdefault("stacks", []), run.notes.setdefault("scores", [])
     for first in range(len(scores), len(agents), size):

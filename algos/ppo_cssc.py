@@ -363,6 +363,7 @@ def train(args: Args) -> Path:
     with Run(args, math.ceil(args.total_timesteps / size) * size) as run:
         if not run.begin():
             return run.dir
+        require_memory(2 * size * 64 * 64 * 3, "the rollout", "--num-envs or --num-steps")
         levels = {"num_levels": args.num_levels, "start_level": args.start_level}
         task = {"name": args.env_id, "env_id": args.env_id, "options": levels}
         test_task = task | {"options": {"num_levels": 0}}  # All of Procgen's levels.
@@ -390,27 +391,25 @@ def train(args: Args) -> Path:
 
         update = accelerate(update, optimizer, args)
         act = partial(sample_actions, on_arrays(network.log_probs_and_value, run, args.num_envs))
-        while run.step < run.total_steps:
-            if args.eval_frequency and run.step >= run.notes.get("next_test", 0):
-                evaluate_policy(run, test_task, "test", args.eval_episodes, act)
-                run.notes["next_test"] = (run.step // args.eval_frequency + 1) * args.eval_frequency
-            if args.anneal_lr:
-                for group, rate in zip(optimizer.param_groups, first_rates, strict=True):
-                    group["lr"] = (1 - run.step / run.total_steps) * rate
+        while run.step < run.total_steps or "rollout" in run.notes:
+            if "rollout" not in run.notes:  # A resumed run may have one that is partly learnt.
+                if (every := args.eval_frequency) and run.step >= run.notes.get("next_test", 0):
+                    evaluate_policy(run, test_task, "test", args.eval_episodes, act)
+                    run.notes["next_test"] = (run.step // every + 1) * every
+                if args.anneal_lr:
+                    for group, rate in zip(optimizer.param_groups, first_rates, strict=True):
+                        group["lr"] = (1 - run.step / run.total_steps) * rate
+                rollout = collect(run, task, games, act, scaler, rng)
+                run.notes |= {"rollout": rollout, "epochs": 0, "queue": []}
 
-            rollout, clipfracs = collect(run, task, games, act, scaler, rng), []
-            for _ in range(args.update_epochs):
-                order = upload(rng.permutation(size), run.device)
-                for rows in order.tensor_split(args.num_minibatches):
-                    run.tick()
-                    # The baseline draws triplets too, so both arms use the same random numbers.
-                    uniforms = upload(rng.random((len(rows), 2)), run.device)
-                    columns = {name: column[rows] for name, column in rollout.items()}
-                    losses = update(Minibatch(**columns, uniforms=uniforms))
-                    clipfracs.append(losses.clipfrac.clone())  # A CUDA graph overwrites it.
-                if args.target_kl and losses.approx_kl > args.target_kl:
+            clipfracs = []
+            for batch in minibatches(run, rng):
+                losses = update(batch)
+                clipfracs.append(losses.clipfrac.clone())  # A CUDA graph overwrites it.
+                if args.target_kl and not run.notes["queue"] and losses.approx_kl > args.target_kl:
                     break
 
+            rollout = run.notes.pop("rollout")
             run.require_finite(losses.loss.item())
             logs = losses._replace(clipfrac=torch.stack(clipfracs))._asdict()
             returns = rollout["values"] + rollout["advantages"]
@@ -418,8 +417,6 @@ def train(args: Args) -> Path:
             run.log("losses", **logs.pop("auxiliary"), **logs, explained_variance=explained)
             run.log("charts", learning_rate=optimizer.param_groups[0]["lr"])
 
-        # A run that was cut during its last update has not had that update checked.
-        run.require_finite(sum(weight.sum().item() for weight in master.parameters()))
         scores = run.notes.setdefault("scores", {})
         for split, own in (("train", task), ("test", test_task)):
             if split not in scores:
@@ -470,7 +467,7 @@ def collect(
             last_values[t, timed_out] = act(step.observations, rng).values[timed_out]
         episodes.append(step.episodes)
     values[-1] = act(games.observations, rng).values
-    # Steps count only now: a resumed run plays a cut rollout again, but not a cut update.
+    # Steps count only now: a resumed run plays a cut rollout again.
     for those_ended in episodes:
         run.step += args.num_envs
         log_episodes(run, task, "train", those_ended)
@@ -485,6 +482,22 @@ def collect(
         "behaviours": rollout_behaviours(actions, ended, args.cssc_ngram),
     }
     return {name: upload(column, run.device).flatten(0, 1) for name, column in columns.items()}
+
+
+def minibatches(run: "Run", rng: np.random.Generator) -> Iterator[Minibatch]:
+    """Shuffled passes over the rollout. The notes' `queue` has the rows that this pass has left."""
+    args, notes = run.args, run.notes
+    rollout = {name: column.to(run.device) for name, column in notes["rollout"].items()}
+    while notes["queue"] or notes["epochs"] < args.update_epochs:
+        run.tick()
+        if not notes["queue"]:
+            order = upload(rng.permutation(args.num_envs * args.num_steps), run.device)
+            notes["queue"] = list(order.tensor_split(args.num_minibatches))
+            notes["epochs"] += 1
+        rows = notes["queue"].pop(0).to(run.device)
+        # The baseline draws triplets too, so both arms use the same random numbers.
+        uniforms = upload(rng.random((len(rows), 2)), run.device)
+        yield Minibatch(**{name: each[rows] for name, each in rollout.items()}, uniforms=uniforms)
 
 
 def generalised_advantages(errors: np.ndarray, ended: np.ndarray, decay: float) -> np.ndarray:
@@ -584,14 +597,7 @@ def evaluate_policy(run: "Run", task: dict[str, Any], split: str, episodes: int,
     # Each environment plays as many episodes as the others: the first to end would be the short.
     count = max(size for size in range(1, 65) if episodes % size == 0)
     games, rng = ProcgenGames(task, count, seed), np.random.default_rng(seed)
-    left, played = np.full(count, episodes // count), []
-    with tqdm(total=episodes, desc=split, unit="episode", position=0, leave=False) as bar:
-        while len(ids := np.flatnonzero(left)):
-            run.tick()
-            step = games.step(act(games.observations[ids], rng).actions, ids)
-            left[step.ended] -= 1
-            played += step.episodes
-            bar.update(len(step.ended))
+    played = play_episodes(run, task, split, episodes, games, lambda *a: act(*a).actions, rng)
     return log_episodes(run, task, split, played)
 
 
@@ -666,6 +672,26 @@ def make_pool(env_id: str, count: int, seed: Sequence[int], options: dict[str, A
     seeds = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
     sizes = {"num_envs": count, "num_threads": min(count, torch.get_num_threads())}
     return envpool.make_gymnasium(env_id, env_seed=seeds, **sizes, **options)
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    """Bytes: the least of the machine's, the Slurm job's, and each enclosing cgroup's."""
+    slurm = os.environ.get
+    per_cpu = int(slurm("SLURM_MEM_PER_CPU", 0)) * int(slurm("SLURM_CPUS_ON_NODE", 1))
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits += [2**20 * int(slurm("SLURM_MEM_PER_NODE", per_cpu))]
+    groups = text_of(root / "proc/self/cgroup")
+    for v1, group in re.findall(r"^\d+:(memory)?:/(.*)", groups, re.MULTILINE):
+        name = "memory.limit_in_bytes" if v1 else "memory.max"
+        for folder in (Path(group), *Path(group).parents):
+            text = text_of(root / "sys/fs/cgroup" / v1 / folder / name)
+            limits += map(int, re.findall(r"\d+", text))
+    return min(limit for limit in limits if limit)
+
+
+def require_memory(needed: int, what: str = "the replay", flags: str = "--buffer-size") -> None:
+    if needed > (limit := memory_limit()):
+        stop(f"{what} needs {needed / 1e9:.1f} GB, of {limit / 1e9:.1f}: lower {flags}")
 
 
 def tune_cpu(run: "Run") -> None:
@@ -1052,6 +1078,42 @@ class Run(ExitStack):
             file.write_text(json.dumps(result, indent=1))
         self.checkpoint.unlink(missing_ok=True)
         self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
+
+
+def play_episodes(
+    run: Run, task: Any, split: str, episodes: int, games: Any, policy: Any, rng: Any
+) -> list[Any]:
+    """Play an equal share in each environment. A resumed run goes on where this was cut.
+
+    Dropping the episodes under way would favour short ones, and EnvPool's state cannot be saved.
+    So each environment repeats its `moves`, in which Procgen's action -1 skips a whole episode.
+    """
+    count = len(games.observations)
+    fresh = {"left": [episodes // count] * count, "moves": [[] for _ in range(count)], "played": []}
+    notes = run.notes.setdefault("evaluation", fresh)
+    left, moves, played = notes["left"], notes["moves"], notes["played"]
+    rng.bit_generator.state = notes.get("rng", rng.bit_generator.state)
+    for t in range(max(map(len, moves))):
+        if run.signal:
+            run.tick()
+        if ids := [i for i in range(count) if left[i] and t < len(moves[i])]:
+            games.step(np.array([moves[i][t] for i in ids]), np.array(ids))
+    with tqdm(total=episodes, desc=split, unit="episode", position=0, leave=False) as bar:
+        while ids := [i for i in range(count) if left[i]]:
+            notes["rng"] = rng.bit_generator.state
+            run.tick()
+            actions = policy(games.observations[ids], rng)
+            step = games.step(actions, np.array(ids))
+            for i, action in zip(ids, actions.tolist(), strict=True):
+                moves[i].append(action)
+            for i in step.ended:
+                left[i] -= 1
+                if not is_atari(task["env_id"]):
+                    moves[i] = [-1] * (episodes // count - left[i])
+            played += step.episodes
+            bar.update(len(played) - bar.n)
+    del run.notes["evaluation"]
+    return list(played)
 
 
 def log_episodes(run: Run, task: dict[str, Any], split: str, episodes: list[Any]) -> float | None:

@@ -132,3 +132,10 @@ def test_evaluation_does_not_favour_short_episodes(monkeypatch, tmp_path):
         mean = rainbow_cssc.evaluate(run, task("fake"), "test", 2, lambda seen, _: seen[:, 0, 0, 0])
     assert mean == 0.5
     assert episode_returns(lambda seen: seen[:, 0, 0, 0], "fake", {}, 2, [0]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("level", "warns"), [(5, True), (9, True), (6, False)])
+def test_a_level_that_ends_at_once_gets_a_warning(level, warns, tmp_path, capsys):
+    args = rainbow_expert.Args("jumper", level, 1, 4, "small", final_episodes=0, run_dir=tmp_path)
+    rainbow_expert.train(args)
+    assert (f"every action ends JumperEasy-v0:{level} on" in capsys.readouterr().err) == warns

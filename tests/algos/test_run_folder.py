@@ -7,12 +7,13 @@ import importlib.util
 import itertools
 import json
 import os
+import re
 import resource
 import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +77,7 @@ def test_sigterm_saves_and_the_same_command_resumes(name, experts, tmp_path):
     script, settings = SCRIPTS[name], tiny_settings(name, experts) | {"cuda": False}
     whole = script.train(script.Args(**settings, run_dir=tmp_path / "whole"))
     args, stops = script.Args(**settings, run_dir=tmp_path / "cut"), 0
-    # Ever later, so that a long evaluation episode gets through in the end.
+    # Ever later, so that a rollout gets through, and a long evaluation takes few attempts.
     while not stop_at_tick(script, args, 2 if "pendulum" in name else 9 * 2**stops):
         stops += 1
     assert len(result(args.run_dir)["resumes"]) == stops > 1
@@ -290,6 +291,35 @@ def test_bad_arguments_name_their_flag(settings, message, tmp_path):
     with pytest.raises(SystemExit, match=message):
         rainbow_cssc.train(rainbow_cssc.Args(**settings, run_dir=tmp_path))
     assert not (tmp_path / "config.json").exists()
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_every_size_is_refused_above_a_limit_that_the_message_states(name, experts, tmp_path):
+    script, settings = SCRIPTS[name], tiny_settings(name, experts)
+    settings |= {"env_id": "pong"} if name == "rainbow_cssc" else {}
+    for flag in fields(script.Args):
+        # The pendulum has no levels of Procgen's, nor has Pong; atoms have their own message.
+        if flag.type in (int, int | None) and not re.search("level|atoms", flag.name):
+            limit = script.SIZE_LIMITS.get(flag.name, 2**31 - 1)
+            with pytest.raises(SystemExit, match=f"--{flag.name.replace('_', '-')} .* {limit:,},"):
+                script.train(script.Args(**settings | {flag.name: limit + 1}, run_dir=tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "message"),
+    [
+        (
+            "ppo_cssc",
+            {"num_steps": 100_000},
+            "the rollout needs 157.3 GB, of 1.0: lower --num-envs",
+        ),
+        ("c51_pendulum_madelon", {"repetitions": 10_000}, "the population needs 10.2 GB, of 1.0"),
+    ],
+)
+def test_sizes_within_their_limits_must_still_fit(name, settings, message, tmp_path, monkeypatch):
+    monkeypatch.setattr(SCRIPTS[name], "memory_limit", lambda: 10**9)
+    with pytest.raises(SystemExit, match=message):
+        SCRIPTS[name].train(SCRIPTS[name].Args(**settings, run_dir=tmp_path))
 
 
 @pytest.mark.parametrize(
