@@ -297,6 +297,7 @@ def train(args: Args) -> Path:
         ]
         require_memory(sum(replay.bytes_when_full for replay in replays))
         buffers = {f"replay{i}": replay for i, replay in enumerate(replays)}
+        priorities = Priorities(run, alpha=0.5, eps=1e-10)
         run.attach(trained=master, optimizer=optimizer, rng=rng, **buffers)
 
         def update(expert: ExpertNetwork, adapter: nn.Module, batch: States) -> StudentLosses:
@@ -319,6 +320,7 @@ def train(args: Args) -> Path:
             actions = act(game.actions, epsilon_at(steps[turn], args), game.observations, rng)
             step = game.step(actions)
             replay.store_targets(replay.heads)  # Of the states that were just acted on.
+            priorities.settle()
             replay.add(actions, step, game.observations)
             steps[turn] += envs
             run.step += envs
@@ -326,15 +328,15 @@ def train(args: Args) -> Path:
 
             if warm:
                 for _ in range(times_due(run.step, envs, args.train_frequency)):
+                    priorities.settle()
                     slots, weights = replay.sample(args.batch_size, beta=0.5, rng=rng)
                     losses = update(experts[turn], adapters[turn], replay.states(slots, weights))
-                    errors = losses.distillation_loss.numpy(force=True)
-                    run.require_finite(errors.mean())
-                    replay.prioritise(slots, errors, alpha=0.5, eps=1e-10)
+                    priorities.pending = replay, slots, losses.distillation_loss
                     if times_due(run.step, envs, 100 * args.train_frequency):
                         run.log("losses", **losses._asdict())
             run.notes["turn"] = next_task(args, steps, turn, bool(step.episodes))
 
+        priorities.settle()
         scores = run.notes.setdefault("scores", {})
         for task in tasks:
             if task["name"] not in scores:
@@ -495,6 +497,23 @@ class Replay:
             from_chunks(array, chunks)
 
 
+@dataclass
+class Priorities:
+    """Leaves an update's losses on the device until a replay needs them, so it is not awaited."""
+
+    run: "Run"
+    alpha: float
+    eps: float
+    pending: tuple[Replay, np.ndarray, Tensor] | None = None  # A batch's slots, and their losses.
+
+    def settle(self) -> None:
+        if self.pending:
+            (replay, slots, losses), self.pending = self.pending, None
+            errors = losses.numpy(force=True)
+            self.run.require_finite(errors.mean())
+            replay.prioritise(slots, errors, self.alpha, self.eps)
+
+
 class TaskReplay(Replay):
     """One task's states. With --store-targets it keeps its expert's outputs too, in memory only."""
 
@@ -515,11 +534,9 @@ class TaskReplay(Replay):
 
     def states(self, slots: np.ndarray, weights: np.ndarray) -> States:
         rows = [column.index_select(0, torch.from_numpy(slots)) for column in self.stored]
-        targets = (
-            Targets(*(row.to(self.device, non_blocking=True) for row in rows)) if rows else None
-        )
-        observations = upload(self.observations(slots), self.device)
-        return States(observations, upload(weights, self.device), targets)
+        observations, targets = self.observations(slots), Targets(*rows) if rows else None
+        batch = States(torch.from_numpy(observations), torch.from_numpy(weights), targets)
+        return upload_batch(batch, self.device)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
@@ -717,7 +734,25 @@ def place(network: nn.Module, run: "Run") -> Any:
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """Queue a copy without waiting for the device. Frames travel as bytes."""
     tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def upload_batch(batch: Any, device: torch.device) -> Any:
+    """`batch` with its tensors on the device. They travel in one piece, and keep their layout."""
+    if device.type == "cpu":
+        return batch
+    tensors = [leaf for leaf in tree_leaves(batch) if isinstance(leaf, Tensor)]
+    sizes = [math.ceil(tensor.nbytes / 64) * 64 for tensor in tensors]  # Each starts aligned.
+    packed = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=device.type == "cuda")
+
+    def views(whole: Tensor) -> Iterator[Tensor]:
+        for part, tensor in zip(whole.split(sizes), tensors, strict=True):
+            yield part.view(tensor.dtype).as_strided(tensor.shape, tensor.stride())
+
+    for view, tensor in zip(views(packed), tensors, strict=True):
+        view.copy_(tensor)
+    arrived = views(packed.to(device, non_blocking=True))
+    return tree_map_only(Tensor, lambda _: next(arrived), batch)
 
 
 def working_copy(master: nn.Module, optimizer: torch.optim.Optimizer, args: Args) -> Any:

@@ -733,7 +733,7 @@ def place(network: nn.Module, run: "Run") -> Any:
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """Queue a copy without waiting for the device. Frames travel as bytes."""
     tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def working_copy(master: nn.Module, optimizer: torch.optim.Optimizer, args: Args) -> Any:

@@ -286,11 +286,17 @@ class RainbowNetwork(nn.Module):
         )
 
     def resample_noise(self, rng: np.random.Generator) -> None:
-        for layer in (*self.value, *self.advantage):
-            if isinstance(layer, NoisyLinear):
-                normal = rng.standard_normal(len(layer.noise), np.float32)
-                noise = np.sign(normal) * np.sqrt(np.abs(normal))
-                layer.noise.copy_(upload(noise, layer.noise.device))
+        """A GPU draws its own, from PyTorch's generator, which saves an upload."""
+        noises = [m.noise for m in (*self.value, *self.advantage) if isinstance(m, NoisyLinear)]
+        sizes = [len(noise) for noise in noises]
+        if self.support.is_cpu:
+            normal = rng.standard_normal(sum(sizes), np.float32)
+            drawn = torch.from_numpy(np.sign(normal) * np.sqrt(np.abs(normal)))
+        else:
+            drawn = torch.randn(sum(sizes), device=self.support.device)
+            drawn = drawn.abs().sqrt_().copysign_(drawn)
+        for noise, part in zip(noises, drawn.split(sizes), strict=True):
+            noise.copy_(part)
 
     def features(self, observations: Tensor) -> Tensor:
         """What CSSC acts on. [B, C, H, W] -> [B, D]."""
@@ -439,6 +445,7 @@ def train(args: Args) -> Path:
         games, lives = Games(task, args.num_envs, [args.seed, run.step]), np.zeros(args.num_envs)
         rng = np.random.default_rng([args.seed, 1, 1])
         torch.manual_seed(args.seed)
+        torch.cuda.manual_seed(args.seed << 32 | run.step)  # A resumed run draws new noise.
         layout: dict[str, Any] = {"shape": games.observations.shape[1:], "actions": games.actions}
         layout |= {"encoder": args.encoder} | atom_layout(args)
         master = place(RainbowNetwork(**layout), run)
@@ -448,6 +455,7 @@ def train(args: Args) -> Path:
         network = working_copy(master, optimizer, args)
         target = copy.deepcopy(network)
         replay = Replay(args.buffer_size, args.total_timesteps, games)
+        priorities = Priorities(run, args.prioritized_replay_alpha, args.prioritized_replay_eps)
         run.attach(network=master, target=target, optimizer=optimizer, replay=replay, rng=rng)
 
         def update(batch: RainbowBatch) -> RainbowLosses:
@@ -478,6 +486,7 @@ def train(args: Args) -> Path:
             network.resample_noise(rng)
             actions = act(0, games.observations, rng)  # The noise explores, so ε is 0.
             step = end_at_lost_lives(games.step(actions), lives)
+            priorities.settle()
             replay.add(actions, step, games.observations)
             run.step += args.num_envs
             log_episodes(run, task, "train", step.episodes)
@@ -485,14 +494,12 @@ def train(args: Args) -> Path:
             if run.step > args.learning_starts:
                 beta = np.interp(run.step, [0, run.total_steps], [args.prioritized_replay_beta, 1])
                 for _ in range(times_due(run.step, args.num_envs, args.train_frequency)):
+                    priorities.settle()
                     slots, batch = sample_batch(run, replay, float(beta), rng)
                     network.resample_noise(rng)
                     target.resample_noise(rng)
                     losses = update(batch)
-                    errors = losses.td_loss.numpy(force=True)
-                    run.require_finite(errors.mean())
-                    alpha, eps = args.prioritized_replay_alpha, args.prioritized_replay_eps
-                    replay.prioritise(slots, errors, alpha, eps)
+                    priorities.pending = replay, slots, losses.td_loss
                     if times_due(run.step, args.num_envs, 100 * args.train_frequency):
                         run.log("losses", **losses._asdict())
                         run.log("charts", beta=beta)
@@ -500,6 +507,7 @@ def train(args: Args) -> Path:
                 for old, new in zip(target.parameters(), network.parameters(), strict=True):
                     old.data.lerp_(new.data, args.tau)
 
+        priorities.settle()
         scores = run.notes.setdefault("scores", {})
         for split, levels in (("train", task), ("test", all_levels(task))):
             if split not in scores:
@@ -643,6 +651,23 @@ class Replay:
             from_chunks(array, chunks)
 
 
+@dataclass
+class Priorities:
+    """Leaves an update's losses on the device until a replay needs them, so it is not awaited."""
+
+    run: "Run"
+    alpha: float
+    eps: float
+    pending: tuple[Replay, np.ndarray, Tensor] | None = None  # A batch's slots, and their losses.
+
+    def settle(self) -> None:
+        if self.pending:
+            (replay, slots, losses), self.pending = self.pending, None
+            errors = losses.numpy(force=True)
+            self.run.require_finite(errors.mean())
+            replay.prioritise(slots, errors, self.alpha, self.eps)
+
+
 def window(replay: Replay, slots: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     """The n slots from each on, and which are played steps of the same episode. Both [B, n]."""
     ahead = replay.ahead(slots, n)
@@ -652,7 +677,7 @@ def window(replay: Replay, slots: np.ndarray, n: int) -> tuple[np.ndarray, np.nd
 
 
 def n_step_transitions(
-    replay: Replay, slots: np.ndarray, weights: np.ndarray, args: Args, device: torch.device
+    replay: Replay, slots: np.ndarray, weights: np.ndarray, args: Args
 ) -> Transitions:
     """Returns over n steps, or over fewer where the episode or what is written ends sooner."""
     ahead, live = window(replay, slots, args.n_step)
@@ -661,12 +686,12 @@ def n_step_transitions(
     discounts = args.gamma**steps * ~(replay.terminal[ahead] & live).any(1)
     following = (slots + replay.envs * steps) % replay.size
     return Transitions(
-        observations=upload(replay.observations(slots), device),
-        actions=upload(replay.actions[slots], device),
-        rewards=upload(rewards.astype(np.float32), device),
-        discounts=upload(discounts.astype(np.float32), device),
-        next_observations=upload(replay.observations(following), device),
-        weights=upload(weights, device),
+        observations=torch.from_numpy(replay.observations(slots)),
+        actions=torch.from_numpy(replay.actions[slots]),
+        rewards=torch.from_numpy(rewards.astype(np.float32)),
+        discounts=torch.from_numpy(discounts.astype(np.float32)),
+        next_observations=torch.from_numpy(replay.observations(following)),
+        weights=torch.from_numpy(weights),
     )
 
 
@@ -688,15 +713,16 @@ def replay_behaviours(replay: Replay, slots: np.ndarray, n: int) -> np.ndarray:
 def sample_batch(
     run: "Run", replay: Replay, beta: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, RainbowBatch]:
-    args, device = run.args, run.device
+    args = run.args
     slots, weights = replay.sample(args.batch_size, beta, rng)
-    transitions = n_step_transitions(replay, slots, weights, args, device)
+    transitions = n_step_transitions(replay, slots, weights, args)
     # The baseline draws triplets too, so both arms use the same random numbers.
     behaviours = replay_behaviours(replay, slots, args.cssc_ngram)
     uniforms = rng.random((len(slots), 2))
     if args.shuffle_behaviours:  # On a stream of its own, for the same reason.
         np.random.default_rng([args.seed, run.step, 2]).shuffle(behaviours)
-    return slots, RainbowBatch(transitions, upload(behaviours, device), upload(uniforms, device))
+    batch = RainbowBatch(transitions, torch.from_numpy(behaviours), torch.from_numpy(uniforms))
+    return slots, upload_batch(batch, run.device)
 
 
 # Environment
@@ -940,7 +966,25 @@ def place(network: nn.Module, run: "Run") -> Any:
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """Queue a copy without waiting for the device. Frames travel as bytes."""
     tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def upload_batch(batch: Any, device: torch.device) -> Any:
+    """`batch` with its tensors on the device. They travel in one piece, and keep their layout."""
+    if device.type == "cpu":
+        return batch
+    tensors = [leaf for leaf in tree_leaves(batch) if isinstance(leaf, Tensor)]
+    sizes = [math.ceil(tensor.nbytes / 64) * 64 for tensor in tensors]  # Each starts aligned.
+    packed = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=device.type == "cuda")
+
+    def views(whole: Tensor) -> Iterator[Tensor]:
+        for part, tensor in zip(whole.split(sizes), tensors, strict=True):
+            yield part.view(tensor.dtype).as_strided(tensor.shape, tensor.stride())
+
+    for view, tensor in zip(views(packed), tensors, strict=True):
+        view.copy_(tensor)
+    arrived = views(packed.to(device, non_blocking=True))
+    return tree_map_only(Tensor, lambda _: next(arrived), batch)
 
 
 def working_copy(master: nn.Module, optimizer: torch.optim.Optimizer, args: Args) -> Any:

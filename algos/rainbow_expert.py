@@ -319,6 +319,7 @@ def train(args: Args) -> Path:
         network = working_copy(master, optimizer, args)
         target = copy.deepcopy(network)
         replay = Replay(args.buffer_size, args.total_timesteps, games)
+        priorities = Priorities(run, alpha=0.5, eps=1e-10)
         run.attach(network=master, target=target, optimizer=optimizer, replay=replay, rng=rng)
 
         def update(batch: Transitions) -> ExpertLosses:
@@ -336,23 +337,25 @@ def train(args: Args) -> Path:
             epsilon = epsilon_at(run.step, args)
             actions = act(epsilon, games.observations, rng)
             step = games.step(actions)
+            priorities.settle()
             replay.add(actions, step, games.observations)
             run.step += args.num_envs
             log_episodes(run, task, "train", step.episodes)
 
             if run.step > args.learning_starts:
                 for _ in range(times_due(run.step, args.num_envs, args.train_frequency)):
+                    priorities.settle()
                     slots, weights = replay.sample(args.batch_size, beta=0.5, rng=rng)
-                    losses = update(n_step_transitions(replay, slots, weights, args, run.device))
-                    errors = losses.td_loss.numpy(force=True)
-                    run.require_finite(errors.mean())
-                    replay.prioritise(slots, errors, alpha=0.5, eps=1e-10)
+                    batch = n_step_transitions(replay, slots, weights, args)
+                    losses = update(upload_batch(batch, run.device))
+                    priorities.pending = replay, slots, losses.td_loss
                     if times_due(run.step, args.num_envs, 100 * args.train_frequency):
                         run.log("losses", **losses._asdict())
                         run.log("charts", epsilon=epsilon)
             if times_due(run.step, args.num_envs, args.target_network_frequency):
                 target.load_state_dict(network.state_dict())
 
+        priorities.settle()
         scores = {"eval": evaluate(run, task, "eval", args.final_episodes, partial(act, 0.001))}
         scores["distinct_states"] = save_states(run, replay, rng)
         about = {"network": layout, "tasks": [task | {"actions": games.actions}]}
@@ -499,6 +502,23 @@ class Replay:
             from_chunks(array, chunks)
 
 
+@dataclass
+class Priorities:
+    """Leaves an update's losses on the device until a replay needs them, so it is not awaited."""
+
+    run: "Run"
+    alpha: float
+    eps: float
+    pending: tuple[Replay, np.ndarray, Tensor] | None = None  # A batch's slots, and their losses.
+
+    def settle(self) -> None:
+        if self.pending:
+            (replay, slots, losses), self.pending = self.pending, None
+            errors = losses.numpy(force=True)
+            self.run.require_finite(errors.mean())
+            replay.prioritise(slots, errors, self.alpha, self.eps)
+
+
 def window(replay: Replay, slots: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     """The n slots from each on, and which are played steps of the same episode. Both [B, n]."""
     ahead = replay.ahead(slots, n)
@@ -508,7 +528,7 @@ def window(replay: Replay, slots: np.ndarray, n: int) -> tuple[np.ndarray, np.nd
 
 
 def n_step_transitions(
-    replay: Replay, slots: np.ndarray, weights: np.ndarray, args: Args, device: torch.device
+    replay: Replay, slots: np.ndarray, weights: np.ndarray, args: Args
 ) -> Transitions:
     """Returns over n steps, or over fewer where the episode or what is written ends sooner."""
     ahead, live = window(replay, slots, args.n_step)
@@ -517,12 +537,12 @@ def n_step_transitions(
     discounts = args.gamma**steps * ~(replay.terminal[ahead] & live).any(1)
     following = (slots + replay.envs * steps) % replay.size
     return Transitions(
-        observations=upload(replay.observations(slots), device),
-        actions=upload(replay.actions[slots], device),
-        rewards=upload(rewards.astype(np.float32), device),
-        discounts=upload(discounts.astype(np.float32), device),
-        next_observations=upload(replay.observations(following), device),
-        weights=upload(weights, device),
+        observations=torch.from_numpy(replay.observations(slots)),
+        actions=torch.from_numpy(replay.actions[slots]),
+        rewards=torch.from_numpy(rewards.astype(np.float32)),
+        discounts=torch.from_numpy(discounts.astype(np.float32)),
+        next_observations=torch.from_numpy(replay.observations(following)),
+        weights=torch.from_numpy(weights),
     )
 
 
@@ -763,7 +783,25 @@ def place(network: nn.Module, run: "Run") -> Any:
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
     """Queue a copy without waiting for the device. Frames travel as bytes."""
     tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def upload_batch(batch: Any, device: torch.device) -> Any:
+    """`batch` with its tensors on the device. They travel in one piece, and keep their layout."""
+    if device.type == "cpu":
+        return batch
+    tensors = [leaf for leaf in tree_leaves(batch) if isinstance(leaf, Tensor)]
+    sizes = [math.ceil(tensor.nbytes / 64) * 64 for tensor in tensors]  # Each starts aligned.
+    packed = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=device.type == "cuda")
+
+    def views(whole: Tensor) -> Iterator[Tensor]:
+        for part, tensor in zip(whole.split(sizes), tensors, strict=True):
+            yield part.view(tensor.dtype).as_strided(tensor.shape, tensor.stride())
+
+    for view, tensor in zip(views(packed), tensors, strict=True):
+        view.copy_(tensor)
+    arrived = views(packed.to(device, non_blocking=True))
+    return tree_map_only(Tensor, lambda _: next(arrived), batch)
 
 
 def working_copy(master: nn.Module, optimizer: torch.optim.Optimizer, args: Args) -> Any:

@@ -3,7 +3,6 @@ from types import SimpleNamespace
 import envpool
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,7 +15,7 @@ GO, TERMINAL, TIME_OUT = (False, False), (True, False), (False, True)
 
 def transitions(replay, slots, n, gamma):
     args = SimpleNamespace(n_step=n, gamma=gamma)
-    return n_step_transitions(replay, slots, np.ones(len(slots)), args, torch.device("cpu"))
+    return n_step_transitions(replay, slots, np.ones(len(slots)), args)
 
 
 def fill(games, capacity, steps, rng):
