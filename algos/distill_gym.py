@@ -1,0 +1,751 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["envpool==1.2.5", "gymnasium>=1.1", "numpy>=2", "safetensors", "tensorboard",
+#     "torch>=2.11", "tqdm", "tyro>=1"]
+# ///
+"""Distil agents of ppo_cssc_gym.py, each with its own task or variant of a task, into one student.
+
+Algorithm 1 of Guillet et al., "Neural Distillation as a State Representation Bottleneck in
+Reinforcement Learning" (2022), for policies. The student plays all the tasks side by side, and
+learns each expert's action probabilities on the states that it meets in that expert's task.
+
+    python ppo_cssc_gym.py --env-kwargs max_episode_steps=200 --run-dir short
+    python ppo_cssc_gym.py --env-kwargs max_episode_steps=500 --run-dir long
+    python distill_gym.py --experts short long
+"""
+
+import csv
+import fcntl
+import hashlib
+import json
+import math
+import os
+import platform
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import KW_ONLY, asdict, dataclass, fields
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, NoReturn
+
+import gymnasium as gym
+import numpy as np
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+import tyro
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+__all__ = ["Args", "FlatEnvs", "MLPNetwork", "main", "train"]
+
+
+@dataclass
+class Args:
+    algorithm: ClassVar[str] = "distill_gym"
+
+    experts: tuple[Path, ...]
+    """run folders of ppo_cssc_gym.py, one for each task; their spaces must match"""
+    modules: tuple[str, ...] = ()
+    """modules that may be imported, for experts whose --env-id was module:Task-v0"""
+    seed: int = 1
+    """seed of the whole run"""
+    total_timesteps: int = 25_000
+    """agent steps that the student takes on each task"""
+    learning_rate: float = 1e-3
+    """Adam's step size"""
+    buffer_size: int = 50_000
+    """states in each task's buffer"""
+    batch_size: int = 128
+    """states from each task in an update"""
+    learning_starts: int = 500
+    """agent steps on each task before the first update"""
+    train_frequency: int = 4
+    """agent steps on each task between updates"""
+    final_episodes: int = 100
+    """episodes played on each task after training, for the scores"""
+    run_dir: Path | None = None
+    """the run folder; by default under runs/, named after the settings and this file"""
+    checkpoint_seconds: float = 900
+    """seconds between checkpoints"""
+    allow_edited_script: bool = False
+    """resume --run-dir from a checkpoint that another version of this file wrote"""
+    cuda: bool = True
+    """use a GPU if there is one"""
+    exp_name: str = algorithm
+    """a name for the experiment, which goes into the default run folder's"""
+    track: bool = False
+    """mirror the logs to Weights & Biases (needs the wandb package)"""
+    wandb_project_name: str = "action-clusters"
+    """the Weights & Biases project"""
+    wandb_entity: str | None = None
+    """the Weights & Biases team"""
+    _: KW_ONLY  # Add new flags below: at its default, such a flag changes no run's settings.
+
+    def __post_init__(self) -> None:
+        check_range(self, "positive", "total_timesteps", "learning_rate", "buffer_size")
+        check_range(self, "positive", "batch_size", "train_frequency")
+        check_range(self, "0 or more", "seed", "learning_starts", "final_episodes")
+        check_range(self, "0 or more", "checkpoint_seconds")
+        check_at_most(self, batch_size=16_384, final_episodes=100_000)
+        if not 1 <= len(self.experts) <= 256:
+            stop(f"--experts takes from 1 to 256 run folders, not {len(self.experts)}")
+        self.experts = tuple(Path(folder).expanduser() for folder in self.experts)
+
+
+# Network: the student's is the same as its experts'
+
+
+class MLPNetwork(nn.Module):
+    """Two tanh layers of 64 and a linear head, whose weights start at the scale `head_gain`."""
+
+    def __init__(self, inputs: int, outputs: int, head_gain: float = 0.01) -> None:
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(inputs, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh())
+        self.head = nn.Linear(64, outputs)
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.orthogonal_(layer.weight, head_gain if layer is self.head else math.sqrt(2))
+                nn.init.zeros_(layer.bias)
+
+    def features(self, observations: Tensor) -> Tensor:
+        """The last hidden layer. [B, inputs] -> [B, 64]."""
+        return self.body(observations)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        """A policy's logits, or a critic's value. [B, inputs] -> [B, outputs]."""
+        return self.head(self.features(observations))
+
+
+# Loss
+
+
+def imitation_loss(student: nn.Module, experts: Sequence[nn.Module], states: Tensor) -> Tensor:
+    """KL(expert k ‖ student) on task k's states, averaged over both. [K, B, inputs] -> []."""
+    with torch.no_grad():
+        logits = torch.stack([expert(own) for expert, own in zip(experts, states, strict=True)])
+    wanted, given = logits.log_softmax(2), student(states).log_softmax(2)
+    return (wanted.exp() * (wanted - given)).sum(2).mean()
+
+
+# Training
+#
+# `run` is the run folder. `begin` is False if that is finished, `attach` restores what it is given
+# from a checkpoint, and `tick` saves one when it is due. `run.step` counts all the tasks' steps.
+
+
+def train(args: Args) -> Path:
+    """Train, or resume, the student. Returns its run folder."""
+    experts, tasks, digests = load_gym_experts(args.experts, args.modules)
+    with Run(args, args.total_timesteps * len(tasks), experts=digests, modules=None) as run:
+        if not run.begin():
+            return run.dir
+        played, rng = open_tasks(run, tasks), np.random.default_rng([args.seed, 1, 1])
+        inputs, actions = played[0].inputs, played[0].actions
+        torch.manual_seed(args.seed)
+        student = MLPNetwork(inputs, actions).to(run.device)
+        experts = [expert.to(run.device) for expert in experts]
+        optimizer = torch.optim.Adam(student.parameters(), args.learning_rate, fused=True)
+        capacity = min(args.buffer_size, args.total_timesteps)
+        (replay,) = stacked_replays(1, capacity, len(tasks), inputs)  # A buffer for each task.
+        run.attach(student=student, optimizer=optimizer, replay=replay, rng=rng)
+
+        while run.step < run.total_steps:
+            run.tick()
+            seen = np.concatenate([envs.observations for envs in played])
+            replay.add(seen)
+            run.step += len(tasks)
+            for envs, action in zip(played, draw_actions(student, seen, rng), strict=True):
+                log_episodes(run, envs.task, "train", envs.step(action[None]).episodes)
+
+            if replay.count > args.learning_starts and replay.count % args.train_frequency == 0:
+                states = replay.read(replay.draw(rng.random((len(tasks), args.batch_size))))
+                loss = imitation_loss(student, experts, states.to(run.device))
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                if replay.count % (100 * args.train_frequency) == 0:
+                    run.require_finite(loss.item())
+                    run.log("losses", loss=loss)
+
+        scores = {task["name"]: final_score(run, task, student) for task in tasks}
+        run.finish(student, about_policy(student, played), scores)
+    return run.dir
+
+
+@torch.no_grad()
+def draw_actions(policy: nn.Module, observations: np.ndarray, rng: np.random.Generator) -> Any:
+    """Sample the policy: the largest of logit + Gumbel noise. [B, inputs] -> [B]."""
+    logits = policy(torch.from_numpy(observations).to(next(policy.parameters()).device))
+    return (logits.cpu().numpy() + rng.gumbel(size=logits.shape)).argmax(1)
+
+
+# Replay
+
+
+class StackedReplay:
+    """A ring of rows for each of P agents. Rows are addressed by their number since the start."""
+
+    def __init__(self, agents: int, capacity: int, width: int) -> None:
+        self.rows = np.zeros((capacity, agents, width), np.float32)
+        self.count = 0
+
+    def add(self, rows: np.ndarray) -> None:
+        self.rows[self.count % len(self.rows)] = rows
+        self.count += 1
+
+    def draw(self, uniforms: np.ndarray) -> np.ndarray:
+        """Turn draws in [0, 1) into row numbers, uniform over the rows kept. [P, B] -> [P, B]."""
+        return self.count - 1 - (uniforms * min(self.count, len(self.rows))).astype(np.int64)
+
+    def read(self, numbers: np.ndarray) -> Tensor:
+        """[P, B] -> [P, B, width]."""
+        capacity, agents, _ = self.rows.shape
+        flat = torch.from_numpy(numbers % capacity * agents + np.arange(agents)[:, None])
+        return F.embedding(flat, torch.from_numpy(self.rows).flatten(0, 1))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"count": self.count, "rows": to_chunks(self.rows[: self.count])}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.count = state["count"]
+        from_chunks(self.rows, state["rows"])
+
+
+# ==================================================================================================
+# Plumbing: environments, the final score, checks and the run folder. The algorithm ends here.
+# ==================================================================================================
+
+
+class FlatStep(NamedTuple):
+    observations: np.ndarray  # Where an episode ended, its last.
+    rewards: np.ndarray
+    terminated: np.ndarray  # A time-out is not terminal, so its value is bootstrapped.
+    ended: np.ndarray  # Terminated or timed out.
+    episodes: list[tuple[float, int]]  # The returns and lengths of those that ended.
+
+
+class FlatEnvs:
+    """Copies of a task, each restarted as it ends, with observations flattened to [B, inputs].
+
+    `task` has a `name`, an `env_id`, the `options` of gymnasium.make, and whether to use `envpool`.
+    """
+
+    def __init__(self, task: dict[str, Any], count: int, seed: Sequence[int]) -> None:
+        # With seed + i for copy i, neighbouring runs would share their streams.
+        seeds = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
+        self.task, self.pool = task, (FlatEnvPool if task["envpool"] else FlatGym)(task, seeds)
+        observations, actions = self.pool.observation_space, self.pool.action_space
+        if not isinstance(actions, gym.spaces.Discrete):
+            kind = "continuous" if isinstance(actions, gym.spaces.Box) else type(actions).__name__
+            stop(f"{task['name']} has {kind} actions; this script needs one Discrete choice")
+        if not observations.is_np_flattenable:
+            stop(f"{task['name']} has observations that cannot be flattened: {observations}")
+        self.inputs, self.actions = int(gym.spaces.flatdim(observations)), int(actions.n)
+        shape = list(observations.shape or [self.inputs])
+        self.spaces = f"{type(observations).__name__}{shape} observations, {self.actions} actions"
+        self.first_action, self.all = int(actions.start), np.arange(count)
+        self.observations = self.pool.reset(self.all)
+        self.returns, self.lengths = np.zeros(count), np.zeros(count, int)
+
+    def step(self, actions: np.ndarray, ids: np.ndarray | None = None) -> FlatStep:
+        """Step the copies `ids`, by default all. Act next on `self.observations`."""
+        ids = self.all if ids is None else ids
+        seen, rewards, terminated, truncated = self.pool.step(actions + self.first_action, ids)
+        self.observations[ids] = seen
+        self.returns[ids] += rewards
+        self.lengths[ids] += 1
+        ended = terminated | truncated
+        episodes = [(float(self.returns[i]), int(self.lengths[i])) for i in ids[ended]]
+        if episodes:
+            self.observations[ids[ended]] = self.pool.reset(ids[ended])
+            self.returns[ids[ended]] = self.lengths[ids[ended]] = 0
+        return FlatStep(seen, rewards, terminated, ended, episodes)
+
+    def close(self) -> None:
+        self.pool.close()
+
+
+class FlatGym:
+    """Gymnasium environments, stepped one after another."""
+
+    def __init__(self, task: dict[str, Any], seeds: list[int]) -> None:
+        if ":" in task["env_id"] and os.getcwd() not in sys.path:
+            sys.path.insert(0, os.getcwd())  # Python looks only beside the script that it runs.
+        errors = (gym.error.Error, ImportError, TypeError, ValueError)
+        with stop_on(errors, f"cannot make the task {task['name']}"):
+            self.envs = [gym.make(task["env_id"], **task["options"]) for _ in seeds]
+        self.observation_space = self.envs[0].observation_space
+        self.action_space = self.envs[0].action_space
+        self.seeds = dict(enumerate(seeds))  # Each is used once, by the first reset.
+
+    def flatten(self, observations: Sequence[Any]) -> np.ndarray:
+        rows = [gym.spaces.flatten(self.observation_space, each) for each in observations]
+        return np.array(rows, np.float32)
+
+    def reset(self, ids: np.ndarray) -> np.ndarray:
+        return self.flatten([self.envs[i].reset(seed=self.seeds.pop(i, None))[0] for i in ids])
+
+    def step(self, actions: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, ...]:
+        steps = [self.envs[i].step(action) for i, action in zip(ids, actions, strict=True)]
+        seen, rewards, terminated, truncated, _ = zip(*steps, strict=True)
+        flags = np.array([terminated, truncated], bool)
+        return self.flatten(seen), np.array(rewards, float), flags[0], flags[1]
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+
+class FlatEnvPool:
+    """The same, in EnvPool."""
+
+    def __init__(self, task: dict[str, Any], seeds: list[int]) -> None:
+        import envpool
+
+        sizes = {"num_envs": len(seeds), "num_threads": min(len(seeds), torch.get_num_threads())}
+        with stop_on((ImportError, RuntimeError), f"cannot make the task {task['name']}"):
+            self.pool = envpool.make_gymnasium(task["env_id"], env_seed=seeds, **sizes)
+        if self.pool.config["max_num_players"] > 1:
+            stop(f"{task['name']} has several players; this script trains one")
+        self.observation_space = self.pool.observation_space
+        self.action_space = self.pool.action_space
+
+    def flatten(self, batch: Any) -> np.ndarray:
+        space = self.observation_space
+        if isinstance(space, gym.spaces.Box):
+            return np.array(batch, np.float32).reshape(len(batch), -1)
+        rows = gym.vector.utils.iterate(gym.vector.utils.batch_space(space), batch)
+        return np.array([gym.spaces.flatten(space, row) for row in rows], np.float32)
+
+    def reset(self, ids: np.ndarray) -> np.ndarray:
+        return self.flatten(self.pool.reset(ids)[0])
+
+    def step(self, actions: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, ...]:
+        seen, rewards, terminated, truncated, _ = self.pool.step(actions, ids)
+        return self.flatten(seen), rewards, terminated, truncated
+
+    def close(self) -> None:
+        self.pool.close()
+
+
+def final_score(run: "Run", task: dict[str, Any], policy: nn.Module) -> float | None:
+    """Log --final-episodes on fresh environments, in rounds that a resumed run keeps. The mean."""
+    run.require_finite(sum(weight.sum().item() for weight in policy.parameters()))
+    played, wanted = (
+        run.notes.setdefault(f"episodes of {task['name']}", []),
+        run.args.final_episodes,
+    )
+    with tqdm(total=wanted, initial=len(played), desc="eval", unit="episode", leave=False) as bar:
+        while len(played) < wanted:
+            seed = [run.args.seed, len(played), 2]
+            episodes = play_round(run, task, policy, min(20, wanted - len(played)), seed)
+            log_episodes(run, task, "eval", episodes)
+            played += episodes
+            bar.update(len(episodes))
+    return float(np.mean([score for score, _ in played])) if played else None
+
+
+LONGEST_EPISODE = 50_000  # Steps, in the final score of a task that has no time limit.
+
+
+def play_round(
+    run: "Run", task: dict[str, Any], policy: nn.Module, count: int, seed: Sequence[int]
+) -> list[tuple[float, int]]:
+    """One episode in each of `count` environments: the first to end would be the short ones."""
+    with closing(FlatEnvs(task, count, seed)) as envs:
+        ids, rng, episodes = np.arange(count), np.random.default_rng(seed), []
+        for _ in range(LONGEST_EPISODE):
+            run.tick()
+            step = envs.step(draw_actions(policy, envs.observations[ids], rng), ids)
+            episodes += step.episodes
+            if not len(ids := ids[~step.ended]):
+                return episodes
+        print(f"warning: {len(ids)} episodes cut at {LONGEST_EPISODE:,} steps", file=sys.stderr)
+        return episodes + [(float(envs.returns[i]), LONGEST_EPISODE) for i in ids]
+
+
+@torch.no_grad()
+def probe(policy: nn.Module, inputs: int) -> list[float]:
+    """The features and logits of one fixed input, which tell an edited network from this one."""
+    row = torch.arange(1.0, inputs + 1, device=next(policy.parameters()).device).sin()[None]
+    return list(torch.cat([policy.features(row), policy(row)], 1)[0].tolist())  # type: ignore[operator]
+
+
+def about_policy(policy: nn.Module, played: Sequence[FlatEnvs]) -> dict[str, Any]:
+    """Saved with the weights: the arguments of `MLPNetwork`, the tasks, and the probe."""
+    return {
+        "network": {"inputs": played[0].inputs, "outputs": played[0].actions},
+        "tasks": [envs.task | {"actions": envs.actions, "spaces": envs.spaces} for envs in played],
+        "probe": probe(policy, played[0].inputs),
+    }
+
+
+def open_tasks(run: "Run", tasks: Sequence[dict[str, Any]]) -> list[FlatEnvs]:
+    """One environment for each task, until the run ends."""
+    played = []
+    for index, task in enumerate(tasks):
+        envs = run.enter_context(closing(FlatEnvs(task, 1, [run.args.seed, run.step, 3, index])))
+        if envs.spaces != task["spaces"]:
+            stop(f"{task['name']} now has {envs.spaces}; its expert had {task['spaces']}")
+        played.append(envs)
+    return played
+
+
+def load_gym_experts(
+    folders: Sequence[Path], modules: Sequence[str]
+) -> tuple[list[MLPNetwork], list[dict[str, Any]], list[str]]:
+    """The experts, their tasks, and the digests of their weights."""
+    experts, digests = [], []
+    tasks: list[dict[str, Any]] = []
+    for folder in folders:
+        weights, about, digest = read_expert(folder, "ppo_cssc_gym")
+        (task,) = about["tasks"]
+        module, colon, _ = task["env_id"].rpartition(":")
+        if colon and module not in modules:  # Importing runs code, which a folder may not ask for.
+            stop(f"{folder} needs the module {module!r}: if you trust it, pass --modules {module}")
+        if tasks and task["spaces"] != tasks[0]["spaces"]:
+            first = f"{folders[0]} has {tasks[0]['spaces']}"
+            stop(f"the experts' spaces differ: {first}; {folder} has {task['spaces']}")
+        if task["name"] in [earlier["name"] for earlier in tasks]:
+            stop(f"{folder} is a second expert for {task['name']}")
+        edited = f"{folder} has an edited network: make the same edit to MLPNetwork in this file"
+        with stop_on((RuntimeError, TypeError, ValueError), edited):
+            expert = MLPNetwork(**about["network"])
+            expert.load_state_dict(weights)
+            if not np.allclose(
+                probe(expert, about["network"]["inputs"]), about["probe"], atol=1e-3
+            ):
+                raise ValueError("the same weights give other outputs")
+        experts.append(expert)
+        tasks.append(task)
+        digests.append(digest)
+    return experts, tasks, digests
+
+
+def check_at_most(args: Args, **limits: int) -> None:
+    for name, limit in limits.items():
+        if (value := getattr(args, name)) > limit:
+            stop(f"--{name.replace('_', '-')} must be at most {limit:,}, not {value:,}")
+
+
+def stop(message: str) -> NoReturn:
+    raise SystemExit(f"error: {message}")
+
+
+@contextmanager
+def stop_on(errors: Any, message: str) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        stop(f"{message} ({getattr(error, 'strerror', '') or str(error).partition(chr(10))[0]})")
+
+
+def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *names: str) -> None:
+    for name in names:
+        if (value := getattr(args, name)) is not None:
+            holds, wording = {
+                "positive": (0 < value < 2**31, "above 0 and below 2³¹"),
+                "0 or more": (0 <= value < 2**31, "from 0 to 2³¹"),
+                "share": (0 <= value <= 1, "between 0 and 1"),
+            }[kind]
+            if not holds:
+                stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
+
+
+def require_memory(needed: int) -> None:
+    """Against the machine's memory, or a container's limit if that is lower."""
+    limits = [file.read_text().strip() for file in Path("/sys/fs/cgroup").glob("memory.max")]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    present = min([physical, *(int(limit) for limit in limits if limit != "max")])
+    if needed > present:
+        stop(f"the replay needs {needed / 1e9:.1f} GB, of {present / 1e9:.1f}: lower --buffer-size")
+
+
+def to_chunks(array: np.ndarray) -> list[Tensor]:
+    """Views of about 64 MiB, so that neither saving nor loading holds the array twice."""
+    return [torch.from_numpy(part) for part in np.array_split(array, 1 + array.nbytes // 2**26)]
+
+
+def from_chunks(array: np.ndarray, chunks: list[Tensor]) -> None:
+    """Fill the start of `array`, freeing each chunk once it is copied."""
+    while chunks:
+        chunk = chunks.pop(0).numpy()
+        array[: len(chunk)] = chunk
+        array = array[len(chunk) :]
+
+
+def stacked_replays(count: int, capacity: int, agents: int, width: int) -> list[StackedReplay]:
+    require_memory(4 * count * capacity * agents * width)
+    return [StackedReplay(agents, capacity, width) for _ in range(count)]
+
+
+FORMAT_VERSION = 1
+LOGGING_FLAGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity"}
+MACHINE_FLAGS = {"cuda", "compile", "cuda_graphs", "checkpoint_seconds", "allow_edited_script"}
+
+
+def as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str))
+
+
+def run_settings(args: Args) -> dict[str, Any]:
+    """What affects the result, less the flags that are off and the keywords at their defaults."""
+    settings = {}
+    for field in fields(args):
+        value = getattr(args, field.name)
+        idle = value == field.default if field.kw_only else value is None or value is False
+        if not idle and field.name not in LOGGING_FLAGS | MACHINE_FLAGS:
+            settings[field.name] = value
+    return dict(as_json(settings))
+
+
+def provenance(device: torch.device) -> dict[str, Any]:
+    git = ["git", "-C", str(Path(__file__).parent), "rev-parse", "HEAD"]
+    commit = shutil.which("git") and subprocess.run(git, capture_output=True, text=True).stdout
+    packages = [name for name in ("torch", "numpy", "envpool") if name in sys.modules]
+    versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in packages}
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    hardware = {"cpu": cpu[1] if cpu else platform.machine(), "threads": torch.get_num_threads()}
+    hardware["gpu"] = torch.cuda.get_device_name(device) if device.type == "cuda" else None
+    return {
+        "git_commit": (commit or "").strip() or None,
+        "versions": versions,
+        "hardware": hardware,
+    }
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """A temporary file, which takes the place of `path` once it is whole and on the disk."""
+    unfinished = path.with_name(f".{path.name}.tmp")
+    with stop_on(Exception, f"cannot write {path} (is the disk full?); any earlier one is kept"):
+        try:
+            yield unfinished
+            with unfinished.open("rb") as file:
+                os.fsync(file.fileno())
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+
+
+def read(path: Path, reader: Callable[[Path], Any]) -> Any:
+    with stop_on(Exception, f"cannot read {path}, which is left as it is"):
+        return reader(path)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    config = dict(read(folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))))
+    if (found := config.get("format_version")) != FORMAT_VERSION:
+        stop(f"{folder} has format version {found}; this script reads version {FORMAT_VERSION}")
+    return config
+
+
+class Run(ExitStack):
+    """A locked run folder. `step`, `notes` and whatever is attached survive an interruption."""
+
+    def __init__(self, args: Args, total_steps: int, **more_settings: Any) -> None:
+        super().__init__()
+        self.args, self.total_steps = args, total_steps
+        self.settings = run_settings(args) | more_settings
+        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        self.sha256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+        digest = hashlib.sha256(f"{self.settings}{self.sha256}".encode()).hexdigest()[:10]
+        name = f"{self.settings.get('env_id', '')}__{args.exp_name}__{args.seed}__{digest}"
+        self.dir = Path(
+            args.run_dir or Path("runs", name.lstrip("_").replace("/", "-"))
+        ).expanduser()
+        self.checkpoint, self.signal = self.dir / "checkpoint.pt", 0
+
+    def begin(self) -> bool:
+        """Lock the folder and read its checkpoint. False if the run is already finished."""
+        kept = f"any checkpoint in {self.dir} is kept, and the same command resumes"
+        self.enter_context(stop_on(OSError, f"a file failed; {kept}"))
+        with stop_on(OSError, f"cannot use {self.dir} as a run folder"):
+            self.dir.mkdir(parents=True, exist_ok=True)
+            lock = self.enter_context((self.dir / ".lock").open("w"))
+        with stop_on(BlockingIOError, f"another process is training in {self.dir}"):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if (self.dir / "config.json").exists():
+            config = read_config(self.dir)
+            old = config["settings"] | {"algorithm": config["algorithm"]}
+            new = self.settings | {"algorithm": Args.algorithm}
+            # A keyword's default may have been edited since, so compare the values themselves.
+            keywords = {field.name for field in fields(Args) if field.kw_only} - LOGGING_FLAGS
+            for name in keywords & config["args"].keys():
+                old[name], new[name] = config["args"][name], as_json(getattr(self.args, name))
+            if names := [name for name in old | new if old.get(name) != new.get(name)]:
+                changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
+                stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
+        elif any(self.dir.glob("[!.]*")):
+            stop(f"{self.dir} is neither empty nor a run folder")
+        for unfinished in self.dir.glob(".*.tmp"):
+            unfinished.unlink()
+        if (self.dir / "result.json").exists():
+            for weights in self.dir.glob("model.safetensors"):
+                read(weights, safetensors.torch.load_file)
+            self.checkpoint.unlink(missing_ok=True)
+            if read_config(self.dir)["script_sha256"] != self.sha256:
+                print("warning: another version of this script began that run", file=sys.stderr)
+            print(f"{self.dir} is finished")
+            return False
+        self.saved: dict[str, Any] = {"step": 0, "notes": {}, "resumes": [], "seconds": 0}
+        if self.checkpoint.exists():
+            load = partial(torch.load, map_location="cpu", weights_only=True)
+            self.saved = read(self.checkpoint, load)
+            if self.saved["script_sha256"] != self.sha256 and not self.args.allow_edited_script:
+                stop(f"this script changed since {self.checkpoint}: pass --allow-edited-script")
+            resume = {"step": self.saved["step"], "script_sha256": self.sha256}
+            self.saved["resumes"].append(resume | provenance(self.device))
+        self.step, self.notes = self.saved["step"], self.saved["notes"]
+        self.callback(self.clear_false_start)
+        self.open_logs()
+        self.last_saved = time.monotonic()
+        self.zero = np.array([self.last_saved, time.process_time()]) - self.saved["seconds"]
+        for number in (signal.SIGINT, signal.SIGTERM):
+            self.callback(signal.signal, number, signal.signal(number, self.note_signal))
+        return True
+
+    def clear_false_start(self) -> None:
+        """A run that fails before its first step leaves the folder free for corrected settings."""
+        if not self.step and not self.checkpoint.exists():
+            for file in [*self.dir.glob("events.out.*"), self.dir / "episodes.csv"]:
+                file.unlink(missing_ok=True)
+            (self.dir / "config.json").unlink(missing_ok=True)
+
+    def note_signal(self, number: int, _frame: object) -> None:
+        self.signal = number
+        if number == signal.SIGINT:  # A second Ctrl-C does not wait for the checkpoint.
+            signal.signal(number, signal.SIG_DFL)
+
+    def attach(self, **parts: Any) -> None:
+        """Name the modules, optimisers, replays and generators to save, and restore them."""
+        self.parts = parts
+        for name, state in self.saved.pop("parts", {}).items():
+            if isinstance(parts[name], np.random.Generator):
+                parts[name].bit_generator.state = state
+            else:
+                parts[name].load_state_dict(state)
+
+    def open_logs(self) -> None:
+        args, logged = self.args, self.saved.get("csv_bytes", 0)
+        if args.track:
+            with stop_on(ImportError, "--track needs Weights & Biases: pip install wandb"):
+                import wandb
+            where = {"project": args.wandb_project_name, "entity": args.wandb_entity}
+            about = {"name": self.dir.name, "config": asdict(args), "sync_tensorboard": True}
+            self.callback(wandb.init(**where, **about).finish)
+        if not logged:
+            config = {"format_version": FORMAT_VERSION, "algorithm": Args.algorithm}
+            config |= {
+                "args": asdict(args),
+                "settings": self.settings,
+                "script_sha256": self.sha256,
+            }
+            with writing(self.dir / "config.json") as file:
+                file.write_text(json.dumps(config | provenance(self.device), indent=1, default=str))
+        self.csv = self.enter_context((self.dir / "episodes.csv").open("a", newline=""))
+        if self.csv.tell() < logged:
+            stop(f"{self.csv.name} is shorter than when the checkpoint was saved")
+        self.csv.truncate(logged)  # Rows after the checkpoint are played again.
+        self.episodes = csv.writer(self.csv, lineterminator="\n")
+        if not logged:
+            self.episodes.writerow(["step", "agent", "task", "split", "return", "length"])
+        self.board = self.enter_context(SummaryWriter(str(self.dir), purge_step=self.step + 1))
+        if getattr(args, "learning_starts", 0) >= args.total_timesteps:
+            print("warning: --learning-starts is not below --total-timesteps", file=sys.stderr)
+        print(f"{'resuming' if self.step else 'training'} in {self.dir}", flush=True)
+        self.bar = self.enter_context(tqdm(total=self.total_steps, initial=self.step, unit="step"))
+
+    def seconds(self) -> list[float]:
+        """Wall and CPU time spent training, over all the attempts."""
+        return list((np.array([time.monotonic(), time.process_time()]) - self.zero).tolist())
+
+    def log(self, group: str, **values: Any) -> None:
+        """Send each value's mean to TensorBoard, as group/name."""
+        for name, value in values.items():
+            self.board.add_scalar(
+                f"{group}/{name}", torch.as_tensor(value).double().mean(), self.step
+            )
+        self.board.add_scalar("charts/SPS", self.step / self.seconds()[0], self.step)
+
+    def require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            stop(f"the loss is {loss} at step {self.step}: try a lower --learning-rate")
+
+    def tick(self) -> None:
+        """Call wherever the run could resume: saves when due, and before a signal ends it."""
+        self.bar.update(self.step - self.bar.n)
+        if not self.signal and time.monotonic() - self.last_saved < self.args.checkpoint_seconds:
+            return
+        self.csv.flush()
+        os.fsync(self.csv.fileno())
+        state = self.saved | {"step": self.step, "notes": self.notes, "seconds": self.seconds()}
+        state |= {"script_sha256": self.sha256, "csv_bytes": os.fstat(self.csv.fileno()).st_size}
+        state["parts"] = {
+            name: p.bit_generator.state if isinstance(p, np.random.Generator) else p.state_dict()
+            for name, p in self.parts.items()
+        }
+        with writing(self.checkpoint) as file:
+            torch.save(state, file)
+        self.last_saved = time.monotonic()
+        if self.signal:
+            self.bar.close()
+            print(f"saved at step {self.step}; the same command resumes")
+            raise SystemExit(128 + self.signal)
+
+    def finish(self, network: nn.Module, about: dict[str, Any], scores: dict[str, Any]) -> None:
+        """Write the weights, with `about` to rebuild them, and then the mark of a finished run."""
+        self.bar.update(self.step - self.bar.n)
+        self.csv.flush()
+        os.fsync(self.csv.fileno())
+        weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+        with writing(self.dir / "model.safetensors") as file:
+            file.write_bytes(safetensors.torch.save(weights, {"about": json.dumps(about)}))
+        wall, cpu = self.seconds()
+        result = {"scores": scores, "steps": self.step, "wall_seconds": wall, "cpu_seconds": cpu}
+        with writing(self.dir / "result.json") as file:
+            file.write_text(json.dumps(result | {"resumes": self.saved["resumes"]}, indent=1))
+        self.checkpoint.unlink(missing_ok=True)
+        self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
+
+
+def read_expert(folder: Path, algorithm: str) -> tuple[dict[str, Tensor], dict[str, Any], str]:
+    """A finished run's weights, what rebuilds its network, and the digest of their file."""
+    if not (folder / "config.json").is_file():
+        stop(f"{folder} is not a run folder: train one with {algorithm}.py")
+    if (found := read_config(folder)["algorithm"]) != algorithm:
+        stop(f"{folder} was trained by {found}.py, not by {algorithm}.py")
+    if not (folder / "result.json").exists():
+        stop(f"{folder} is not finished: run its command again to resume it")
+    path = folder / "model.safetensors"
+    with read(path, partial(safetensors.safe_open, framework="pt")) as file:
+        about = json.loads(file.metadata()["about"])
+    return safetensors.torch.load_file(path), about, hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def log_episodes(run: Run, task: dict[str, Any], split: str, episodes: list[Any]) -> float | None:
+    """Record raw returns and lengths. Returns the mean return, if there is one."""
+    if not episodes:
+        return None
+    run.episodes.writerows([run.step, run.args.seed, task["name"], split, *e] for e in episodes)
+    score, length = np.mean(episodes, 0).tolist()
+    prefix = "episodic" if split == "train" else split
+    run.log("charts", **{f"{prefix}_return": score, f"{prefix}_length": length})
+    return float(score)
+
+
+def main() -> None:
+    train(tyro.cli(Args, description=__doc__))
+
+
+if __name__ == "__main__":
+    main()

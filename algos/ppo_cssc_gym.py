@@ -1,0 +1,781 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = ["envpool==1.2.5", "gymnasium>=1.1", "numpy>=2", "safetensors", "tensorboard",
+#     "torch>=2.11", "tqdm", "tyro>=1"]
+# ///
+"""PPO with the cross-state self-constraint (CSSC), on any Gymnasium task with discrete actions.
+
+CSSC (equations 3 to 5 of its paper) pulls together the features of states that have the same
+behaviour, which is the next few actions. --cssc-coef 0 is PPO, with CleanRL's defaults.
+
+    python ppo_cssc_gym.py --env-id CartPole-v1
+"""
+
+import ast
+import csv
+import fcntl
+import hashlib
+import json
+import math
+import os
+import platform
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import KW_ONLY, asdict, dataclass, fields
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, NoReturn
+
+import gymnasium as gym
+import numpy as np
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+import tyro
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+__all__ = ["Args", "FlatEnvs", "MLPNetwork", "cssc_loss", "main", "sample_triplets", "train"]
+
+
+@dataclass
+class Args:
+    algorithm: ClassVar[str] = "ppo_cssc_gym"
+
+    env_id: str = "CartPole-v1"  # an id of Gymnasium or EnvPool; module:Task-v0 for your own
+    env_kwargs: tuple[str, ...] = ()  # keywords of gymnasium.make, such as level=3
+    seed: int = 1  # seed of the whole run
+    total_timesteps: int = 500_000  # agent steps over all environments, rounded up to rollouts
+    cssc_coef: float = 0.01  # weight of the CSSC loss; 0 gives plain PPO
+    cssc_ngram: int = 2  # actions in a behaviour
+    learning_rate: float = 2.5e-4  # Adam's step size
+    anneal_lr: bool = True  # lower the step size in a straight line, to 0 at the end
+    num_envs: int = 4  # environments played side by side
+    num_steps: int = 128  # agent steps of each environment in a rollout
+    num_minibatches: int = 4  # minibatches that a rollout is cut into
+    update_epochs: int = 4  # passes over each rollout
+    gamma: float = 0.99  # discount per step
+    gae_lambda: float = 0.95  # λ of generalised advantage estimation
+    norm_adv: bool = True  # normalise the advantages within each minibatch
+    clip_coef: float = 0.2  # clipping range of the probability ratio and of the value
+    clip_vloss: bool = True  # clip the value's change, as the probability ratio's is
+    ent_coef: float = 0.01  # weight of the entropy bonus
+    vf_coef: float = 0.5  # weight of half the squared value error
+    max_grad_norm: float = 0.5  # largest norm of a gradient
+    target_kl: float | None = None  # leave a rollout once a pass ends with approx_kl above this
+    final_episodes: int = 100  # episodes played after training, for the score
+    envpool: bool = True  # play in EnvPool if it has the task and there are no --env-kwargs
+    torch_deterministic: bool = True  # fix cuDNN's kernels, should you add convolutions
+    cuda: bool = True  # use a GPU if there is one
+    run_dir: Path | None = None  # the run folder; by default under runs/, named by its settings
+    checkpoint_seconds: float = 900  # seconds between checkpoints
+    allow_edited_script: bool = False  # resume a checkpoint from another version of this file
+    exp_name: str = algorithm  # a name for the experiment, which goes into the default folder's
+    track: bool = False  # mirror the logs to Weights & Biases (needs the wandb package)
+    wandb_project_name: str = "action-clusters"  # the Weights & Biases project
+    wandb_entity: str | None = None  # the Weights & Biases team
+    _: KW_ONLY  # Add new flags below: at its default, such a flag changes no run's settings.
+
+    def __post_init__(self) -> None:
+        check_ppo_flags(self)
+
+
+class MLPNetwork(nn.Module):
+    """Two tanh layers of 64 and a linear head, whose weights start at the scale `head_gain`."""
+
+    def __init__(self, inputs: int, outputs: int, head_gain: float = 0.01) -> None:
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(inputs, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh())
+        self.head = nn.Linear(64, outputs)
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.orthogonal_(layer.weight, head_gain if layer is self.head else math.sqrt(2))
+                nn.init.zeros_(layer.bias)
+
+    def features(self, observations: Tensor) -> Tensor:
+        """The last hidden layer. [B, inputs] -> [B, 64]."""
+        return self.body(observations)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        """A policy's logits, or a critic's value. [B, inputs] -> [B, outputs]."""
+        return self.head(self.features(observations))
+
+
+class Rollout(NamedTuple):
+    observations: Tensor  # [B, inputs]. The others are [B].
+    actions: Tensor
+    log_probs: Tensor  # Of those actions, when they were played.
+    values: Tensor  # As they were estimated then.
+    advantages: Tensor
+    behaviours: Tensor  # A code for the next --cssc-ngram actions; -1 if the episode ends first.
+
+
+def sample_triplets(
+    behaviours: Tensor, uniforms: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For each row, draw another row with the same behaviour and one with a different behaviour.
+
+    [..., B] -> positives, negatives, valid, each [..., B]. A row with a negative code is neither
+    anchor nor partner. `uniforms` [..., B, 2], in [0, 1), replaces PyTorch's global generator.
+    """
+    size = behaviours.shape[-1]
+    if uniforms is None:
+        uniforms = torch.rand(*behaviours.shape, 2, device=behaviours.device)
+    # Once sorted, the incomplete rows come first and each behaviour is one range [start, end).
+    codes, order = behaviours.sort(stable=True)
+    start = torch.searchsorted(codes, behaviours)
+    end = torch.searchsorted(codes, behaviours, right=True)
+    incomplete = (behaviours < 0).sum(-1, keepdim=True)
+    same, different = end - start - 1, size - incomplete - (end - start)
+    positive = start + (uniforms[..., 0] * same).long()
+    positive += positive >= order.argsort()  # Skip the row itself.
+    negative = incomplete + (uniforms[..., 1] * different).long()
+    negative += (negative >= start) * (end - start)  # Skip its behaviour.
+    valid = (behaviours >= 0) & (same > 0) & (different > 0)
+    return order.gather(-1, positive * valid), order.gather(-1, negative * valid), valid
+
+
+def cssc_loss(features: Tensor, positives: Tensor, negatives: Tensor, valid: Tensor) -> Tensor:
+    """CSSC's equations 3 and 4: −ln σ(eₚ·e_q − eₚ·eᵣ), or 0 if invalid. [..., B, D] -> [..., B]."""
+    features = features.float()
+    same = features.gather(-2, positives[..., None].expand_as(features))
+    different = features.gather(-2, negatives[..., None].expand_as(features))
+    return torch.where(valid, -F.logsigmoid((features * (same - different)).sum(-1)), 0)
+
+
+def actor_critic_losses(
+    actor: MLPNetwork, critic: MLPNetwork, batch: Rollout, uniforms: Tensor, args: Args
+) -> dict[str, Tensor]:
+    """`loss` is minimised, and all are logged as losses/NAME. `uniforms` draws the triplets."""
+    features, clip = actor.features(batch.observations), args.clip_coef
+    log_probs = actor.head(features).log_softmax(1)
+    log_ratio = log_probs.gather(1, batch.actions[:, None])[:, 0] - batch.log_probs
+    ratio, advantages = log_ratio.exp(), batch.advantages
+    if args.norm_adv:
+        advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
+    policy = -torch.minimum(advantages * ratio, advantages * ratio.clamp(1 - clip, 1 + clip)).mean()
+    entropy = -(log_probs.exp() * log_probs).sum(1).mean()
+
+    values, returns = critic(batch.observations)[:, 0], batch.values + batch.advantages
+    errors = (values - returns).square()
+    if args.clip_vloss:
+        clipped = batch.values + (values - batch.values).clamp(-clip, clip)
+        errors = torch.maximum(errors, (clipped - returns).square())
+    value = 0.5 * errors.mean()
+
+    cssc = cssc_loss(features, *sample_triplets(batch.behaviours, uniforms)).mean()
+    return {
+        "loss": policy + args.vf_coef * value - args.ent_coef * entropy + args.cssc_coef * cssc,
+        "policy_loss": policy,
+        "value_loss": value,
+        "entropy": entropy,
+        "cssc_loss": cssc,
+        "old_approx_kl": -log_ratio.mean(),
+        "approx_kl": (ratio - 1 - log_ratio).mean(),
+        "clipfrac": ((ratio - 1).abs() > clip).float().mean(),
+    }
+
+
+def train(args: Args) -> Path:
+    """Train, or resume, one agent. Returns its run folder."""
+    size, task = args.num_envs * args.num_steps, gym_task(args)
+    with Run(args, math.ceil(args.total_timesteps / size) * size) as run:
+        if not run.begin():  # It is already finished.
+            return run.dir
+        envs, rng = start_training(run, task), np.random.default_rng([args.seed, 1, 1])
+        actor = MLPNetwork(envs.inputs, envs.actions).to(run.device)
+        critic = MLPNetwork(envs.inputs, 1, head_gain=1).to(run.device)
+        weights = [*actor.parameters(), *critic.parameters()]
+        optimizer = torch.optim.Adam(weights, args.learning_rate, eps=1e-5, fused=True)
+        run.attach(actor=actor, critic=critic, optimizer=optimizer, rng=rng)  # Restores them.
+
+        while run.step < run.total_steps:
+            run.tick()  # Saves a checkpoint when one is due.
+            left = 1 - run.step / run.total_steps if args.anneal_lr else 1
+            optimizer.param_groups[0]["lr"] = left * args.learning_rate
+            rollout, clipfracs = play_rollout(run, envs, actor, critic, rng), []
+            for _ in range(args.update_epochs):
+                for rows in torch.tensor(rng.permutation(size)).tensor_split(args.num_minibatches):
+                    batch = Rollout(*(column[rows] for column in rollout))
+                    uniforms = torch.tensor(rng.random((len(rows), 2)), device=run.device)
+                    losses = actor_critic_losses(actor, critic, batch, uniforms, args)
+                    optimizer.zero_grad()
+                    losses["loss"].backward()
+                    nn.utils.clip_grad_norm_(weights, args.max_grad_norm)
+                    optimizer.step()
+                    clipfracs.append(losses["clipfrac"])
+                if args.target_kl and losses["approx_kl"] > args.target_kl:
+                    break
+            run.require_finite(losses["loss"].item())
+            losses["clipfrac"] = torch.stack(clipfracs)
+            explained = 1 - rollout.advantages.var() / (rollout.values + rollout.advantages).var()
+            run.log("losses", **losses, explained_variance=explained)
+            run.log("charts", learning_rate=left * args.learning_rate)
+
+        run.finish(actor, about_policy(actor, [envs]), {"eval": final_score(run, task, actor)})
+    return run.dir
+
+
+@torch.no_grad()
+def draw_actions(policy: nn.Module, observations: np.ndarray, rng: np.random.Generator) -> Any:
+    """Sample the policy: the largest of logit + Gumbel noise. [B, inputs] -> [B]."""
+    logits = policy(torch.from_numpy(observations).to(next(policy.parameters()).device))
+    return (logits.cpu().numpy() + rng.gumbel(size=logits.shape)).argmax(1)
+
+
+@torch.no_grad()
+def play_rollout(
+    run: "Run", envs: "FlatEnvs", actor: nn.Module, critic: nn.Module, rng: np.random.Generator
+) -> Rollout:
+    """Play --num-steps in every environment. Arrays are [T, envs, ...] until the last line."""
+    args, shape = run.args, (run.args.num_steps, run.args.num_envs)
+    seen, following = np.zeros((2, *shape, envs.inputs), np.float32)
+    actions, rewards = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
+    terminated, ended = np.zeros((2, *shape), bool)
+    for t in range(args.num_steps):
+        seen[t], actions[t] = envs.observations, draw_actions(actor, envs.observations, rng)
+        following[t], rewards[t], terminated[t], ended[t], episodes = envs.step(actions[t])
+        run.step += args.num_envs
+        log_episodes(run, envs.task, "train", episodes)
+
+    tensor = partial(torch.as_tensor, device=run.device)
+    values, next_values = (critic(tensor(each))[..., 0].cpu().numpy() for each in (seen, following))
+    errors = rewards + args.gamma * np.where(terminated, 0, next_values) - values
+    advantages = generalised_advantages(errors, ended, args.gamma * args.gae_lambda)
+    log_probs = actor(tensor(seen)).log_softmax(2).gather(2, tensor(actions)[..., None])[..., 0]
+    behaviours = rollout_behaviours(actions, ended, args.cssc_ngram)
+    columns = seen, actions, log_probs, values, advantages, behaviours
+    return Rollout(*(tensor(column).flatten(0, 1) for column in columns))
+
+
+def generalised_advantages(errors: np.ndarray, ended: np.ndarray, decay: float) -> np.ndarray:
+    """Sums of the TD errors from each step to its episode's end, decaying by γλ. [T, envs]."""
+    advantages = errors.copy()
+    for t in reversed(range(len(errors) - 1)):
+        advantages[t] += decay * ~ended[t] * advantages[t + 1]
+    return advantages
+
+
+def ngram_codes(actions: np.ndarray, complete: np.ndarray) -> np.ndarray:
+    """One code per distinct run of actions, -1 where it is incomplete. [..., n], [...] -> [...]."""
+    codes = np.zeros(complete.size, np.int64)
+    for column in actions.reshape(complete.size, -1).T.astype(np.int64):
+        # Renumbering after each action keeps the codes from overflowing, whatever n is.
+        codes = np.unique(codes * (column.max() + 1) + column, return_inverse=True)[1]
+    return np.where(complete, codes.reshape(complete.shape), -1)
+
+
+def rollout_behaviours(actions: np.ndarray, ended: np.ndarray, n: int) -> np.ndarray:
+    """Code the n actions from each step on; -1 past an episode's or the rollout's end."""
+    ahead = np.arange(len(actions))[:, None] + np.arange(n)
+    inside = ahead.clip(max=len(actions) - 1)
+    complete = (ahead[:, -1:] < len(actions)) & ~ended[inside[:, :-1]].any(1)
+    return ngram_codes(actions[inside].swapaxes(1, 2), complete)
+
+
+# ==================================================================================================
+# Plumbing: environments, the final score, checks and the run folder. The algorithm ends here.
+# ==================================================================================================
+
+
+class FlatStep(NamedTuple):
+    observations: np.ndarray  # Where an episode ended, its last.
+    rewards: np.ndarray
+    terminated: np.ndarray  # A time-out is not terminal, so its value is bootstrapped.
+    ended: np.ndarray  # Terminated or timed out.
+    episodes: list[tuple[float, int]]  # The returns and lengths of those that ended.
+
+
+class FlatEnvs:
+    """Copies of a task, each restarted as it ends, with observations flattened to [B, inputs].
+
+    `task` has a `name`, an `env_id`, the `options` of gymnasium.make, and whether to use `envpool`.
+    """
+
+    def __init__(self, task: dict[str, Any], count: int, seed: Sequence[int]) -> None:
+        # With seed + i for copy i, neighbouring runs would share their streams.
+        seeds = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
+        self.task, self.pool = task, (FlatEnvPool if task["envpool"] else FlatGym)(task, seeds)
+        observations, actions = self.pool.observation_space, self.pool.action_space
+        if not isinstance(actions, gym.spaces.Discrete):
+            kind = "continuous" if isinstance(actions, gym.spaces.Box) else type(actions).__name__
+            stop(f"{task['name']} has {kind} actions; this script needs one Discrete choice")
+        if not observations.is_np_flattenable:
+            stop(f"{task['name']} has observations that cannot be flattened: {observations}")
+        self.inputs, self.actions = int(gym.spaces.flatdim(observations)), int(actions.n)
+        shape = list(observations.shape or [self.inputs])
+        self.spaces = f"{type(observations).__name__}{shape} observations, {self.actions} actions"
+        self.first_action, self.all = int(actions.start), np.arange(count)
+        self.observations = self.pool.reset(self.all)
+        self.returns, self.lengths = np.zeros(count), np.zeros(count, int)
+
+    def step(self, actions: np.ndarray, ids: np.ndarray | None = None) -> FlatStep:
+        """Step the copies `ids`, by default all. Act next on `self.observations`."""
+        ids = self.all if ids is None else ids
+        seen, rewards, terminated, truncated = self.pool.step(actions + self.first_action, ids)
+        self.observations[ids] = seen
+        self.returns[ids] += rewards
+        self.lengths[ids] += 1
+        ended = terminated | truncated
+        episodes = [(float(self.returns[i]), int(self.lengths[i])) for i in ids[ended]]
+        if episodes:
+            self.observations[ids[ended]] = self.pool.reset(ids[ended])
+            self.returns[ids[ended]] = self.lengths[ids[ended]] = 0
+        return FlatStep(seen, rewards, terminated, ended, episodes)
+
+    def close(self) -> None:
+        self.pool.close()
+
+
+class FlatGym:
+    """Gymnasium environments, stepped one after another."""
+
+    def __init__(self, task: dict[str, Any], seeds: list[int]) -> None:
+        if ":" in task["env_id"] and os.getcwd() not in sys.path:
+            sys.path.insert(0, os.getcwd())  # Python looks only beside the script that it runs.
+        errors = (gym.error.Error, ImportError, TypeError, ValueError)
+        with stop_on(errors, f"cannot make the task {task['name']}"):
+            self.envs = [gym.make(task["env_id"], **task["options"]) for _ in seeds]
+        self.observation_space = self.envs[0].observation_space
+        self.action_space = self.envs[0].action_space
+        self.seeds = dict(enumerate(seeds))  # Each is used once, by the first reset.
+
+    def flatten(self, observations: Sequence[Any]) -> np.ndarray:
+        rows = [gym.spaces.flatten(self.observation_space, each) for each in observations]
+        return np.array(rows, np.float32)
+
+    def reset(self, ids: np.ndarray) -> np.ndarray:
+        return self.flatten([self.envs[i].reset(seed=self.seeds.pop(i, None))[0] for i in ids])
+
+    def step(self, actions: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, ...]:
+        steps = [self.envs[i].step(action) for i, action in zip(ids, actions, strict=True)]
+        seen, rewards, terminated, truncated, _ = zip(*steps, strict=True)
+        flags = np.array([terminated, truncated], bool)
+        return self.flatten(seen), np.array(rewards, float), flags[0], flags[1]
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+
+class FlatEnvPool:
+    """The same, in EnvPool."""
+
+    def __init__(self, task: dict[str, Any], seeds: list[int]) -> None:
+        import envpool
+
+        sizes = {"num_envs": len(seeds), "num_threads": min(len(seeds), torch.get_num_threads())}
+        with stop_on((ImportError, RuntimeError), f"cannot make the task {task['name']}"):
+            self.pool = envpool.make_gymnasium(task["env_id"], env_seed=seeds, **sizes)
+        if self.pool.config["max_num_players"] > 1:
+            stop(f"{task['name']} has several players; this script trains one")
+        self.observation_space = self.pool.observation_space
+        self.action_space = self.pool.action_space
+
+    def flatten(self, batch: Any) -> np.ndarray:
+        space = self.observation_space
+        if isinstance(space, gym.spaces.Box):
+            return np.array(batch, np.float32).reshape(len(batch), -1)
+        rows = gym.vector.utils.iterate(gym.vector.utils.batch_space(space), batch)
+        return np.array([gym.spaces.flatten(space, row) for row in rows], np.float32)
+
+    def reset(self, ids: np.ndarray) -> np.ndarray:
+        return self.flatten(self.pool.reset(ids)[0])
+
+    def step(self, actions: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, ...]:
+        seen, rewards, terminated, truncated, _ = self.pool.step(actions, ids)
+        return self.flatten(seen), rewards, terminated, truncated
+
+    def close(self) -> None:
+        self.pool.close()
+
+
+def final_score(run: "Run", task: dict[str, Any], policy: nn.Module) -> float | None:
+    """Log --final-episodes on fresh environments, in rounds that a resumed run keeps. The mean."""
+    run.require_finite(sum(weight.sum().item() for weight in policy.parameters()))
+    played, wanted = (
+        run.notes.setdefault(f"episodes of {task['name']}", []),
+        run.args.final_episodes,
+    )
+    with tqdm(total=wanted, initial=len(played), desc="eval", unit="episode", leave=False) as bar:
+        while len(played) < wanted:
+            seed = [run.args.seed, len(played), 2]
+            episodes = play_round(run, task, policy, min(20, wanted - len(played)), seed)
+            log_episodes(run, task, "eval", episodes)
+            played += episodes
+            bar.update(len(episodes))
+    return float(np.mean([score for score, _ in played])) if played else None
+
+
+LONGEST_EPISODE = 50_000  # Steps, in the final score of a task that has no time limit.
+
+
+def play_round(
+    run: "Run", task: dict[str, Any], policy: nn.Module, count: int, seed: Sequence[int]
+) -> list[tuple[float, int]]:
+    """One episode in each of `count` environments: the first to end would be the short ones."""
+    with closing(FlatEnvs(task, count, seed)) as envs:
+        ids, rng, episodes = np.arange(count), np.random.default_rng(seed), []
+        for _ in range(LONGEST_EPISODE):
+            run.tick()
+            step = envs.step(draw_actions(policy, envs.observations[ids], rng), ids)
+            episodes += step.episodes
+            if not len(ids := ids[~step.ended]):
+                return episodes
+        print(f"warning: {len(ids)} episodes cut at {LONGEST_EPISODE:,} steps", file=sys.stderr)
+        return episodes + [(float(envs.returns[i]), LONGEST_EPISODE) for i in ids]
+
+
+@torch.no_grad()
+def probe(policy: nn.Module, inputs: int) -> list[float]:
+    """The features and logits of one fixed input, which tell an edited network from this one."""
+    row = torch.arange(1.0, inputs + 1, device=next(policy.parameters()).device).sin()[None]
+    return list(torch.cat([policy.features(row), policy(row)], 1)[0].tolist())  # type: ignore[operator]
+
+
+def about_policy(policy: nn.Module, played: Sequence[FlatEnvs]) -> dict[str, Any]:
+    """Saved with the weights: the arguments of `MLPNetwork`, the tasks, and the probe."""
+    return {
+        "network": {"inputs": played[0].inputs, "outputs": played[0].actions},
+        "tasks": [envs.task | {"actions": envs.actions, "spaces": envs.spaces} for envs in played],
+        "probe": probe(policy, played[0].inputs),
+    }
+
+
+def parse_keywords(words: Sequence[str]) -> dict[str, Any]:
+    """('level=3', 'slip=false', 'map=4x4') -> {'level': 3, 'map': '4x4', 'slip': False}."""
+    options: dict[str, Any] = {}
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not equals or not name.isidentifier() or name in options:
+            stop(f"--env-kwargs takes NAME=VALUE words, each name once, not {word!r}")
+        options[name] = {"true": True, "false": False}.get(text.lower(), text)
+        with suppress(ValueError, SyntaxError):  # What is no Python literal is text.
+            options[name] = ast.literal_eval(text)
+    return dict(as_json(dict(sorted(options.items()))))  # As a run folder will give them back.
+
+
+def gym_task(args: Args) -> dict[str, Any]:
+    """What `FlatEnvs` needs to make the task."""
+    options, pooled = parse_keywords(args.env_kwargs), False
+    # EnvPool's Blackjack has other observations than Gymnasium's.
+    if args.envpool and not options and not re.search(":|Blackjack", args.env_id):
+        import envpool
+
+        pooled = args.env_id in envpool.list_all_envs()
+    words = [args.env_id.rpartition(":")[2], *(f"{key}={value}" for key, value in options.items())]
+    return {"name": " ".join(words), "env_id": args.env_id, "options": options, "envpool": pooled}
+
+
+def start_training(run: "Run", task: dict[str, Any]) -> FlatEnvs:
+    """Seed PyTorch and open the training environments, until the run ends."""
+    args = run.args
+    run.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
+    torch.backends.cudnn.deterministic = args.torch_deterministic
+    envs = run.enter_context(closing(FlatEnvs(task, args.num_envs, [args.seed, run.step])))
+    if args.num_envs * args.num_steps * envs.inputs > 2**28:
+        stop(f"--num-envs × --num-steps × {envs.inputs:,} inputs must be at most {2**28:,}")
+    torch.manual_seed(args.seed)
+    return envs
+
+
+def check_ppo_flags(args: Args) -> None:
+    check_range(args, "positive", "total_timesteps", "num_envs", "num_steps", "num_minibatches")
+    check_range(args, "positive", "update_epochs", "learning_rate", "clip_coef", "target_kl")
+    check_range(args, "positive", "cssc_ngram", "max_grad_norm")
+    check_range(args, "0 or more", "seed", "cssc_coef", "ent_coef", "vf_coef", "final_episodes")
+    check_range(args, "0 or more", "checkpoint_seconds")
+    check_range(args, "share", "gamma", "gae_lambda")
+    check_at_most(args, num_envs=4_096, cssc_ngram=64, update_epochs=1_000, final_episodes=100_000)
+    if args.num_envs * args.num_steps > 2**20:
+        stop(f"--num-envs × --num-steps must be at most {2**20:,}")
+    if 2 * args.num_minibatches > args.num_envs * args.num_steps:
+        stop("--num-minibatches must leave at least 2 steps in a minibatch")
+    parse_keywords(args.env_kwargs)
+
+
+def check_at_most(args: Args, **limits: int) -> None:
+    for name, limit in limits.items():
+        if (value := getattr(args, name)) > limit:
+            stop(f"--{name.replace('_', '-')} must be at most {limit:,}, not {value:,}")
+
+
+def stop(message: str) -> NoReturn:
+    raise SystemExit(f"error: {message}")
+
+
+@contextmanager
+def stop_on(errors: Any, message: str) -> Iterator[None]:
+    try:
+        yield
+    except errors as error:
+        stop(f"{message} ({getattr(error, 'strerror', '') or str(error).partition(chr(10))[0]})")
+
+
+def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *names: str) -> None:
+    for name in names:
+        if (value := getattr(args, name)) is not None:
+            holds, wording = {
+                "positive": (0 < value < 2**31, "above 0 and below 2³¹"),
+                "0 or more": (0 <= value < 2**31, "from 0 to 2³¹"),
+                "share": (0 <= value <= 1, "between 0 and 1"),
+            }[kind]
+            if not holds:
+                stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
+
+
+FORMAT_VERSION = 1
+LOGGING_FLAGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity"}
+MACHINE_FLAGS = {"cuda", "compile", "cuda_graphs", "checkpoint_seconds", "allow_edited_script"}
+
+
+def as_json(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str))
+
+
+def run_settings(args: Args) -> dict[str, Any]:
+    """What affects the result, less the flags that are off and the keywords at their defaults."""
+    settings = {}
+    for field in fields(args):
+        value = getattr(args, field.name)
+        idle = value == field.default if field.kw_only else value is None or value is False
+        if not idle and field.name not in LOGGING_FLAGS | MACHINE_FLAGS:
+            settings[field.name] = value
+    return dict(as_json(settings))
+
+
+def provenance(device: torch.device) -> dict[str, Any]:
+    git = ["git", "-C", str(Path(__file__).parent), "rev-parse", "HEAD"]
+    commit = shutil.which("git") and subprocess.run(git, capture_output=True, text=True).stdout
+    packages = [name for name in ("torch", "numpy", "envpool") if name in sys.modules]
+    versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in packages}
+    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    hardware = {"cpu": cpu[1] if cpu else platform.machine(), "threads": torch.get_num_threads()}
+    hardware["gpu"] = torch.cuda.get_device_name(device) if device.type == "cuda" else None
+    return {
+        "git_commit": (commit or "").strip() or None,
+        "versions": versions,
+        "hardware": hardware,
+    }
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """A temporary file, which takes the place of `path` once it is whole and on the disk."""
+    unfinished = path.with_name(f".{path.name}.tmp")
+    with stop_on(Exception, f"cannot write {path} (is the disk full?); any earlier one is kept"):
+        try:
+            yield unfinished
+            with unfinished.open("rb") as file:
+                os.fsync(file.fileno())
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+
+
+def read(path: Path, reader: Callable[[Path], Any]) -> Any:
+    with stop_on(Exception, f"cannot read {path}, which is left as it is"):
+        return reader(path)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    config = dict(read(folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))))
+    if (found := config.get("format_version")) != FORMAT_VERSION:
+        stop(f"{folder} has format version {found}; this script reads version {FORMAT_VERSION}")
+    return config
+
+
+class Run(ExitStack):
+    """A locked run folder. `step`, `notes` and whatever is attached survive an interruption."""
+
+    def __init__(self, args: Args, total_steps: int, **more_settings: Any) -> None:
+        super().__init__()
+        self.args, self.total_steps = args, total_steps
+        self.settings = run_settings(args) | more_settings
+        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        self.sha256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+        digest = hashlib.sha256(f"{self.settings}{self.sha256}".encode()).hexdigest()[:10]
+        name = f"{self.settings.get('env_id', '')}__{args.exp_name}__{args.seed}__{digest}"
+        self.dir = Path(
+            args.run_dir or Path("runs", name.lstrip("_").replace("/", "-"))
+        ).expanduser()
+        self.checkpoint, self.signal = self.dir / "checkpoint.pt", 0
+
+    def begin(self) -> bool:
+        """Lock the folder and read its checkpoint. False if the run is already finished."""
+        kept = f"any checkpoint in {self.dir} is kept, and the same command resumes"
+        self.enter_context(stop_on(OSError, f"a file failed; {kept}"))
+        with stop_on(OSError, f"cannot use {self.dir} as a run folder"):
+            self.dir.mkdir(parents=True, exist_ok=True)
+            lock = self.enter_context((self.dir / ".lock").open("w"))
+        with stop_on(BlockingIOError, f"another process is training in {self.dir}"):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if (self.dir / "config.json").exists():
+            config = read_config(self.dir)
+            old = config["settings"] | {"algorithm": config["algorithm"]}
+            new = self.settings | {"algorithm": Args.algorithm}
+            # A keyword's default may have been edited since, so compare the values themselves.
+            keywords = {field.name for field in fields(Args) if field.kw_only} - LOGGING_FLAGS
+            for name in keywords & config["args"].keys():
+                old[name], new[name] = config["args"][name], as_json(getattr(self.args, name))
+            if names := [name for name in old | new if old.get(name) != new.get(name)]:
+                changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
+                stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
+        elif any(self.dir.glob("[!.]*")):
+            stop(f"{self.dir} is neither empty nor a run folder")
+        for unfinished in self.dir.glob(".*.tmp"):
+            unfinished.unlink()
+        if (self.dir / "result.json").exists():
+            for weights in self.dir.glob("model.safetensors"):
+                read(weights, safetensors.torch.load_file)
+            self.checkpoint.unlink(missing_ok=True)
+            if read_config(self.dir)["script_sha256"] != self.sha256:
+                print("warning: another version of this script began that run", file=sys.stderr)
+            print(f"{self.dir} is finished")
+            return False
+        self.saved: dict[str, Any] = {"step": 0, "notes": {}, "resumes": [], "seconds": 0}
+        if self.checkpoint.exists():
+            load = partial(torch.load, map_location="cpu", weights_only=True)
+            self.saved = read(self.checkpoint, load)
+            if self.saved["script_sha256"] != self.sha256 and not self.args.allow_edited_script:
+                stop(f"this script changed since {self.checkpoint}: pass --allow-edited-script")
+            resume = {"step": self.saved["step"], "script_sha256": self.sha256}
+            self.saved["resumes"].append(resume | provenance(self.device))
+        self.step, self.notes = self.saved["step"], self.saved["notes"]
+        self.callback(self.clear_false_start)
+        self.open_logs()
+        self.last_saved = time.monotonic()
+        self.zero = np.array([self.last_saved, time.process_time()]) - self.saved["seconds"]
+        for number in (signal.SIGINT, signal.SIGTERM):
+            self.callback(signal.signal, number, signal.signal(number, self.note_signal))
+        return True
+
+    def clear_false_start(self) -> None:
+        """A run that fails before its first step leaves the folder free for corrected settings."""
+        if not self.step and not self.checkpoint.exists():
+            for file in [*self.dir.glob("events.out.*"), self.dir / "episodes.csv"]:
+                file.unlink(missing_ok=True)
+            (self.dir / "config.json").unlink(missing_ok=True)
+
+    def note_signal(self, number: int, _frame: object) -> None:
+        self.signal = number
+        if number == signal.SIGINT:  # A second Ctrl-C does not wait for the checkpoint.
+            signal.signal(number, signal.SIG_DFL)
+
+    def attach(self, **parts: Any) -> None:
+        """Name the modules, optimisers, replays and generators to save, and restore them."""
+        self.parts = parts
+        for name, state in self.saved.pop("parts", {}).items():
+            if isinstance(parts[name], np.random.Generator):
+                parts[name].bit_generator.state = state
+            else:
+                parts[name].load_state_dict(state)
+
+    def open_logs(self) -> None:
+        args, logged = self.args, self.saved.get("csv_bytes", 0)
+        if args.track:
+            with stop_on(ImportError, "--track needs Weights & Biases: pip install wandb"):
+                import wandb
+            where = {"project": args.wandb_project_name, "entity": args.wandb_entity}
+            about = {"name": self.dir.name, "config": asdict(args), "sync_tensorboard": True}
+            self.callback(wandb.init(**where, **about).finish)
+        if not logged:
+            config = {"format_version": FORMAT_VERSION, "algorithm": Args.algorithm}
+            config |= {
+                "args": asdict(args),
+                "settings": self.settings,
+                "script_sha256": self.sha256,
+            }
+            with writing(self.dir / "config.json") as file:
+                file.write_text(json.dumps(config | provenance(self.device), indent=1, default=str))
+        self.csv = self.enter_context((self.dir / "episodes.csv").open("a", newline=""))
+        if self.csv.tell() < logged:
+            stop(f"{self.csv.name} is shorter than when the checkpoint was saved")
+        self.csv.truncate(logged)  # Rows after the checkpoint are played again.
+        self.episodes = csv.writer(self.csv, lineterminator="\n")
+        if not logged:
+            self.episodes.writerow(["step", "agent", "task", "split", "return", "length"])
+        self.board = self.enter_context(SummaryWriter(str(self.dir), purge_step=self.step + 1))
+        if getattr(args, "learning_starts", 0) >= args.total_timesteps:
+            print("warning: --learning-starts is not below --total-timesteps", file=sys.stderr)
+        print(f"{'resuming' if self.step else 'training'} in {self.dir}", flush=True)
+        self.bar = self.enter_context(tqdm(total=self.total_steps, initial=self.step, unit="step"))
+
+    def seconds(self) -> list[float]:
+        """Wall and CPU time spent training, over all the attempts."""
+        return list((np.array([time.monotonic(), time.process_time()]) - self.zero).tolist())
+
+    def log(self, group: str, **values: Any) -> None:
+        """Send each value's mean to TensorBoard, as group/name."""
+        for name, value in values.items():
+            self.board.add_scalar(
+                f"{group}/{name}", torch.as_tensor(value).double().mean(), self.step
+            )
+        self.board.add_scalar("charts/SPS", self.step / self.seconds()[0], self.step)
+
+    def require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            stop(f"the loss is {loss} at step {self.step}: try a lower --learning-rate")
+
+    def tick(self) -> None:
+        """Call wherever the run could resume: saves when due, and before a signal ends it."""
+        self.bar.update(self.step - self.bar.n)
+        if not self.signal and time.monotonic() - self.last_saved < self.args.checkpoint_seconds:
+            return
+        self.csv.flush()
+        os.fsync(self.csv.fileno())
+        state = self.saved | {"step": self.step, "notes": self.notes, "seconds": self.seconds()}
+        state |= {"script_sha256": self.sha256, "csv_bytes": os.fstat(self.csv.fileno()).st_size}
+        state["parts"] = {
+            name: p.bit_generator.state if isinstance(p, np.random.Generator) else p.state_dict()
+            for name, p in self.parts.items()
+        }
+        with writing(self.checkpoint) as file:
+            torch.save(state, file)
+        self.last_saved = time.monotonic()
+        if self.signal:
+            self.bar.close()
+            print(f"saved at step {self.step}; the same command resumes")
+            raise SystemExit(128 + self.signal)
+
+    def finish(self, network: nn.Module, about: dict[str, Any], scores: dict[str, Any]) -> None:
+        """Write the weights, with `about` to rebuild them, and then the mark of a finished run."""
+        self.bar.update(self.step - self.bar.n)
+        self.csv.flush()
+        os.fsync(self.csv.fileno())
+        weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+        with writing(self.dir / "model.safetensors") as file:
+            file.write_bytes(safetensors.torch.save(weights, {"about": json.dumps(about)}))
+        wall, cpu = self.seconds()
+        result = {"scores": scores, "steps": self.step, "wall_seconds": wall, "cpu_seconds": cpu}
+        with writing(self.dir / "result.json") as file:
+            file.write_text(json.dumps(result | {"resumes": self.saved["resumes"]}, indent=1))
+        self.checkpoint.unlink(missing_ok=True)
+        self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
+
+
+def log_episodes(run: Run, task: dict[str, Any], split: str, episodes: list[Any]) -> float | None:
+    """Record raw returns and lengths. Returns the mean return, if there is one."""
+    if not episodes:
+        return None
+    run.episodes.writerows([run.step, run.args.seed, task["name"], split, *e] for e in episodes)
+    score, length = np.mean(episodes, 0).tolist()
+    prefix = "episodic" if split == "train" else split
+    run.log("charts", **{f"{prefix}_return": score, f"{prefix}_length": length})
+    return float(score)
+
+
+def main() -> None:
+    train(tyro.cli(Args, description=__doc__))
+
+
+if __name__ == "__main__":
+    main()
