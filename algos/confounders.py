@@ -64,7 +64,8 @@ class Confounders(gym.ObservationWrapper, RecordConstructorArgs):
         if not isinstance(level, Integral) or level < 0:
             raise ValueError(f"level must be a whole number from 0 up, not {level!r}")
         self.level, self.groups = level, variable_groups(size)
-        self.matrix, self.noise = mixing_matrix(size, level), np.random.default_rng()
+        self.matrix: np.ndarray = mixing_matrix(size, level)
+        self.noise: np.random.Generator = np.random.default_rng()
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (size + 27,), np.float32)
 
     def reset(

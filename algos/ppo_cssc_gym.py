@@ -88,6 +88,9 @@ class Args:
         check_ppo_flags(self)
 
 
+# Network: the actor and the critic have one each
+
+
 class MLPNetwork(nn.Module):
     """Two tanh layers of 64 and a linear head, whose weights start at the scale `head_gain`."""
 
@@ -107,6 +110,9 @@ class MLPNetwork(nn.Module):
     def forward(self, observations: Tensor) -> Tensor:
         """A policy's logits, or a critic's value. [B, inputs] -> [B, outputs]."""
         return self.head(self.features(observations))
+
+
+# Losses
 
 
 class Rollout(NamedTuple):
@@ -184,6 +190,9 @@ def actor_critic_losses(
     }
 
 
+# Training
+
+
 def train(args: Args) -> Path:
     """Train, or resume, one agent. Returns its run folder."""
     size, task = args.num_envs * args.num_steps, gym_task(args)
@@ -222,6 +231,9 @@ def train(args: Args) -> Path:
 
         run.finish(actor, about_policy(actor, [envs]), {"eval": final_score(run, task, actor)})
     return run.dir
+
+
+# Rollouts
 
 
 @torch.no_grad()
