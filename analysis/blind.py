@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import tyro
 
 from algos.rainbow_expert import resolve_env_id
+from analysis import cli
 from analysis.files import stop
 from analysis.intervals import Interval, mean_interval
-from analysis.play import episode_returns, is_atari, start_games
+from analysis.play import Act, is_atari, start_games, task_returns
 
 __all__ = ["BlindPlay", "blind_play"]
 
@@ -25,26 +25,42 @@ class BlindPlay(NamedTuple):
     action: int
 
 
-def blind_play(env_id: str, options: dict[str, Any], episodes: int = 256) -> BlindPlay:
-    """The random policy and the best constant action, on EnvPool's `env_id` with its `options`.
+def blind_scores(
+    returns: Callable[[Act, int, int], np.ndarray],
+    actions: int,
+    episodes: int,
+    repeats: bool = False,
+) -> BlindPlay:
+    """`returns(policy, episodes, stream)` plays. With `repeats`, the same actions end the same.
 
     Each action is tried on a quarter as many episodes, and the best is scored on new ones: the
     score that made it the best is partly luck.
     """
 
-    def returns(policy: Callable[[int], np.ndarray], count: int, stream: int) -> np.ndarray:
-        seed = [stream, 3, 3]
-        return episode_returns(lambda seen: policy(len(seen)), env_id, options, count, seed)
+    def hold(action: int) -> Act:
+        return lambda seen: np.full(len(seen), action)
 
-    def hold(action: int, count: int, stream: int) -> np.ndarray:
-        return returns(lambda size: np.full(size, action), count, stream)
+    rng = np.random.default_rng(0)
+    trials, scored = (1, 2) if repeats else (-(-episodes // 4), episodes)
+    best = int(np.argmax([returns(hold(action), trials, 0).mean() for action in range(actions)]))
+    random = returns(lambda seen: rng.integers(actions, size=len(seen)), episodes, 1)
+    return BlindPlay(mean_interval(random), mean_interval(returns(hold(best), scored, 1)), best)
 
-    actions, rng = start_games(env_id, options, 1, [0]).actions, np.random.default_rng(0)
+
+def blind_play(env_id: str, options: dict[str, Any], episodes: int = 256) -> BlindPlay:
+    """The random policy and the best constant action, on EnvPool's `env_id` with its `options`."""
+    task = {"env_id": env_id, "options": options}
+
+    def returns(policy: Act, count: int, stream: int) -> np.ndarray:
+        return task_returns(policy, task, count, [stream, 3, 3])
+
+    actions = start_games(task, 1, [0]).actions
     # One Procgen level is deterministic, so a constant action always plays the same episode.
-    trials, scored = (1, 2) if options.get("num_levels") == 1 else (-(-episodes // 4), episodes)
-    best = int(np.argmax([hold(action, trials, stream=0).mean() for action in range(actions)]))
-    random = returns(lambda size: rng.integers(actions, size=size), episodes, stream=1)
-    return BlindPlay(mean_interval(random), mean_interval(hold(best, scored, stream=1)), best)
+    return blind_scores(returns, actions, episodes, repeats=options.get("num_levels") == 1)
+
+
+def describe(name: str, score: Interval, units: str) -> str:
+    return f"{name}: {score.mean:.2f} [{score.low:.2f}, {score.high:.2f}], {score.n} {units}"
 
 
 def main(game: str, /, start_level: int = 0, num_levels: int = 0, episodes: int = 256) -> None:
@@ -69,8 +85,8 @@ def main(game: str, /, start_level: int = 0, num_levels: int = 0, episodes: int 
         stop("--start-level needs --num-levels, since 0 is all the levels")
     blind = blind_play(env_id, options, episodes)
     for name, score in (("random", blind.random), (f"action {blind.action}", blind.constant)):
-        print(f"{name}: {score.mean:.2f} [{score.low:.2f}, {score.high:.2f}], {score.n} episodes")
+        print(describe(name, score, "episodes"))
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    cli.run_command(main)

@@ -7,61 +7,77 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
-import tyro
 from matplotlib.figure import Figure
 
-from analysis import style
-from analysis.episodes import final_returns, mean_curves, read_episodes
-from analysis.files import read_config, stop
+from analysis import cli, style
+from analysis.arms import Arm, differences, read_arm, require_apart
+from analysis.episodes import final_returns, mean_curves
+from analysis.files import stop, warn
 from analysis.intervals import difference_interval
 
 __all__ = ["compare"]
 
 
-def read_arm(runs: Sequence[Path], arm: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Curves and final scores, with `unit` telling independent agents apart."""
-    curves, finals, seen = [], [], dict[str, Path]()
-    for run in runs:
-        episodes, config = read_episodes(run), read_config(run)
-        # Two copies of one run are one unit, and would narrow the interval for nothing.
-        if (identity := f"{config['settings']}{config['script_sha256']}") in seen:
-            stop(f"{run} and {seen[identity]} are the same run")
-        seen[identity] = run
-        for seed, own in episodes.groupby("agent"):
-            labels = {"arm": arm, "unit": f"{run}:{seed}"}
-            curves.append(mean_curves(own, own["step"].max(), 50).assign(**labels))
-            finals.append(final_returns(own).reset_index().assign(**labels))
-    if not finals:
-        stop(f"--{arm} needs at least one run that finished an episode")
-    return pd.concat(curves), pd.concat(finals)
+def final_scores(arms: dict[str, Arm], task: str) -> list[list[object]]:
+    """A row for each split that both arms have."""
+    old, new = (
+        pd.concat(final_returns(unit.episodes) for unit in arm[task]).droplevel("task")
+        for arm in arms.values()
+    )
+    rows = []
+    for split in sorted(set(old.index) & set(new.index)):
+        before, after = old[[split]], new[[split]]
+        rows.append([task, split, before.mean(), after.mean(), *difference_interval(after, before)])
+    return rows
 
 
-def draw(curves: pd.DataFrame) -> Figure:
-    groups = curves[curves["split"].isin(["train", "test"])].groupby("task")
-    figure, axes = style.panels(max(1, len(groups)), 3)
-    for panel, (task, rows) in zip(axes, groups, strict=False):
-        for (arm, split), own in rows.groupby(["arm", "split"]):
-            runs = own.pivot(index="step", columns="unit", values="return").ffill().dropna()
-            colour, dash = arm == "candidate", split == "test"
-            style.band(panel, runs.index, runs.to_numpy(), f"{arm}, {split}", colour, dash)
+def curves(name: str, arm: Arm, task: str) -> dict[str, pd.DataFrame]:
+    """For the training and test splits, [points, agents], as far as every agent got."""
+    ends = [unit.steps for unit in arm[task]]
+    if min(ends) < 0.9 * max(ends):
+        lengths = f"from {min(ends):,} to {max(ends):,} steps on {task}"
+        warn(f"the runs of --{name} have {lengths}; their curve stops where the shortest does")
+    own = [unit.episodes.assign(agent=index) for index, unit in enumerate(arm[task])]
+    episodes = pd.concat(own, ignore_index=True)
+    shown = episodes["split"].isin(["train", "test"]) & (episodes["step"] <= min(ends))
+    tables = {}
+    for split, rows in mean_curves(episodes[shown], max(1, min(ends)), 50).groupby("split"):
+        table = rows.pivot(index="step", columns="agent", values="return")
+        # Between two of an agent's points, a line is all that a plot would draw anyway.
+        tables[split] = table.interpolate("index", limit_area="inside").dropna()
+    return tables
+
+
+def draw(arms: dict[str, Arm]) -> Figure:
+    tasks = sorted({task for arm in arms.values() for task in arm})
+    figure, axes = style.panels(len(tasks), 3)
+    for panel, task in zip(axes, tasks, strict=True):
+        for colour, (name, arm) in enumerate(arms.items()):
+            for split, runs in curves(name, arm, task).items() if task in arm else ():
+                label, dash = f"{name}, {split}", split == "test"
+                style.band(panel, runs.index, runs.to_numpy(), label, colour, dash)
         panel.set(title=task, xlabel="agent steps", ylabel="return (mean ± sd)")
     style.legend(figure, axes)
     return figure
 
 
 def compare(baseline: Sequence[Path], candidate: Sequence[Path]) -> tuple[pd.DataFrame, Figure]:
-    """For each task and split that both sets have: their means and Welch's 95% interval."""
-    arms = read_arm(baseline, "baseline"), read_arm(candidate, "candidate")
-    curves, finals = (pd.concat(parts) for parts in zip(*arms, strict=True))
-    rows = []
-    for (task, split), scores in finals.groupby(["task", "split"]):
-        old, new = (scores.loc[scores["arm"] == arm, "return"] for arm in ("baseline", "candidate"))
-        if len(old) and len(new):
-            rows.append([task, split, old.mean(), new.mean(), *difference_interval(new, old)])
+    """For each task and split that both sets have: their means and Welch's 95% interval.
+
+    The table's `attrs["differences"]` names the settings in which the sets differ.
+    """
+    old, new = read_arm(baseline, "baseline"), read_arm(candidate, "candidate")
+    arms, rows, unlike = {"baseline": old, "candidate": new}, [], []
+    for task in sorted(old.keys() & new.keys()):
+        require_apart(old[task], new[task])
+        rows += final_scores(arms, task)
+        unlike += differences([old[task][0], new[task][0]])
     if not rows:
-        stop(f"the two sets have no task in common among {', '.join(finals['task'].unique())}")
+        stop(f"the two sets have no task in common among {', '.join(old | new)}")
     columns = ["task", "split", "baseline", "candidate", "difference", "low", "high", "runs"]
-    return pd.DataFrame(rows, columns=columns), draw(curves)
+    table = pd.DataFrame(rows, columns=columns)
+    table.attrs["differences"] = list(dict.fromkeys(unlike))
+    return table, draw(arms)
 
 
 def main(
@@ -74,16 +90,16 @@ def main(
         candidate: the run folders to compare with them
         output: where the curves go, as PNG, PDF or SVG
     """
-    if output.suffix.lower() not in (".png", ".pdf", ".svg"):
-        stop(f"--output must end in .png, .pdf or .svg, unlike {output}")
-    table, figure = compare(*([run.expanduser() for run in arm] for arm in (baseline, candidate)))
-    output.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(output, dpi=150)
+    cli.check_figure_name(output)
+    table, figure = compare(baseline, candidate)
     print(table.to_string(index=False, float_format="{:.3f}".format, na_rep="n/a"))
-    print(f"low to high: the 95% interval of the difference. Curves: {output}")
+    print("low to high: the 95% interval of the difference.")
+    print(f"The sets differ in: {'; '.join(table.attrs['differences']) or 'no setting'}.")
     if table["runs"].min() < 3:
         print("Fewer than 3 runs an arm are too few for a conclusion.")
+    cli.write_figure(output, figure)
+    print(f"Curves: {output}")
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    cli.run_command(main)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,10 @@ FORMAT_VERSION = 1
 
 def stop(message: str) -> NoReturn:
     raise SystemExit(f"error: {message}")
+
+
+def warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def read_file(path: Path, reader: Callable[[Path], Any]) -> Any:
@@ -53,10 +58,12 @@ class Weights(NamedTuple):
 
 
 def read_weights(run: Path, *algorithms: str) -> Weights:
-    """Of a finished run of one of `algorithms`."""
+    """Of a finished run, which must be of one of `algorithms` if any are given."""
+    run = Path(run).expanduser()
     if not (run / "config.json").is_file():
-        stop(f"{run} is not a run folder: train one with {algorithms[0]}.py")
-    if (found := read_config(run)["algorithm"]) not in algorithms:
+        stop(f"{run} is not a run folder: it has no config.json")
+    found = read_config(run)["algorithm"]
+    if algorithms and found not in algorithms:
         stop(f"{run} was trained by {found}.py, not by {' or '.join(algorithms)}.py")
     require_finished(run)
     path = run / "model.safetensors"

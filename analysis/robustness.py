@@ -1,41 +1,53 @@
-"""An agent's returns on levels of one's choosing, such as those that it never saw.
+"""An agent's returns on levels of one's choosing, by default on some that it never saw.
 
-python -m analysis.robustness RUN --first-level 100 --count 100
+python -m analysis.robustness RUN --count 100
 """
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
-import tyro
 from torch import nn
 
 from algos.c51_pendulum_madelon import evaluate_pendulum, level_matrix
-from analysis.agents import device_of, load_pendulum_agents, load_pixel_agent
-from analysis.files import read_config, stop
-from analysis.play import episode_returns, is_atari
+from analysis import cli
+from analysis.agents import GymAgent, load_agent, load_pendulum_agents
+from analysis.blind import blind_scores, describe
+from analysis.files import read_weights, stop
+from analysis.intervals import mean_interval
+from analysis.modules import as_inputs, measuring
+from analysis.networks import PENDULUM, kind_of
+from analysis.play import (
+    Act,
+    episode_returns,
+    gym_task,
+    is_atari,
+    is_gym,
+    task_attribute,
+    task_returns,
+)
+from analysis.policy import Agent
 
-__all__ = ["pendulum_returns", "procgen_returns"]
+__all__ = ["gym_returns", "pendulum_returns", "procgen_returns"]
 
 
-@torch.no_grad()
 def pendulum_returns(network: nn.Module, levels: Sequence[int]) -> np.ndarray:
     """The greedy policy's mean return over 50 starts. `network`: [B, 30] -> [B, 3]. [levels]."""
 
     def policy(observations: np.ndarray) -> np.ndarray:
-        values = network(torch.from_numpy(observations).flatten(0, 1).to(device_of(network)))
+        values = network(as_inputs(network, observations).flatten(0, 1))
         return values.max(1).indices.cpu().numpy().reshape(len(levels), -1)
 
-    return evaluate_pendulum(policy, np.stack([level_matrix(level) for level in levels])).mean(1)
+    matrices = np.stack([level_matrix(level) for level in levels])
+    with measuring(network):
+        return evaluate_pendulum(policy, matrices).mean(1)
 
 
 def procgen_returns(
-    policy: Callable[[np.ndarray], np.ndarray],
-    env_id: str,
-    levels: Sequence[int],
-    episodes: int = 1,
+    policy: Act, env_id: str, levels: Sequence[int], episodes: int = 1
 ) -> np.ndarray:
     """Raw returns of `policy`: bytes [B, 3, 64, 64] -> actions [B]. [levels, episodes]."""
     played = []
@@ -45,22 +57,108 @@ def procgen_returns(
     return np.array(played)
 
 
-def main(run: Path, /, first_level: int = 100, count: int = 100, cuda: bool = True) -> None:
-    """Print the mean return of a finished pendulum or Procgen run on a range of levels."""
-    if first_level < 0 or count < 1:
-        stop("--first-level must be 0 or more, and --count above 0")
-    levels = range(first_level, first_level + count)
-    if "pendulum" in read_config(run.expanduser())["algorithm"]:
-        for each in load_pendulum_agents(run):
+def level_returns(
+    act: Act, task: dict[str, Any], levels: Sequence[int], episodes: int, stream: int = 1
+) -> np.ndarray:
+    """On a Gymnasium task that takes the keyword `level`. [levels, episodes]."""
+    return np.array([task_returns(act, task, episodes, [stream, n], level=n) for n in levels])
+
+
+def gym_returns(
+    policy: Agent, env_id: str, levels: Sequence[int], episodes: int = 1, **options: Any
+) -> np.ndarray:
+    """Returns on `gymnasium.make(env_id, level=level, **options)`. [levels, episodes]."""
+    act = partial(policy.act, np.random.default_rng(0))
+    return level_returns(act, gym_task(env_id, options), levels, episodes)
+
+
+def training_levels(task: dict[str, Any]) -> range:
+    options = task["options"]
+    if is_gym(task):
+        level = options["level"] if "level" in options else task_attribute(task, "level")
+        if not isinstance(level, int):
+            stop(f"{task['name']} has no levels: wrap it in Confounders, which takes a `level`")
+        return range(level, level + 1)
+    if is_atari(task["env_id"]):
+        stop(f"{task['env_id']} is an Atari game, which has no levels to choose")
+    if not options["num_levels"]:  # All of Procgen's.
+        return range(cli.LAST_LEVEL + 1)
+    return range(options["start_level"], options["start_level"] + options["num_levels"])
+
+
+def choose_levels(seen: Sequence[range], first_level: int | None, count: int) -> range:
+    """From `first_level`, or else the first `count` in a row from 100 up that are not `seen`."""
+    first = first_level
+    if first is None:
+        first = 100
+        for taken in sorted(seen, key=lambda taken: taken.start):
+            if taken.start < first + count and first < taken.stop:
+                first = taken.stop
+        if first + count - 1 > cli.LAST_LEVEL:  # It trained on them all.
+            first = 100
+    if (levels := range(first, first + count))[-1] > cli.LAST_LEVEL:
+        stop(f"--first-level and --count must end by level {cli.LAST_LEVEL:,}, not {levels[-1]}")
+    known = sum(any(level in taken for taken in seen) for level in levels)
+    print(f"levels {first} to {levels[-1]}: {known} of {count} seen in training", file=sys.stderr)
+    return levels
+
+
+def print_beside_blind_play(agent: GymAgent, levels: range, episodes: int) -> None:
+    def means(act: Act, count: int, stream: int) -> np.ndarray:
+        return level_returns(act, agent.task, levels[:count], episodes, stream).mean(1)
+
+    score = mean_interval(means(partial(agent.act, np.random.default_rng(0)), len(levels), 1))
+    print(describe("agent", score, "levels"), flush=True)
+    random, constant, action = blind_scores(means, agent.task["actions"], len(levels))
+    print(describe("random", random, "levels"))
+    print(describe(f"action {action}", constant, "levels"))
+    if not score.low > max(random.high, constant.high):
+        print("On these levels the agent is not clearly better than blind play.")
+
+
+def main(
+    run: Path,
+    /,
+    first_level: int | None = None,
+    count: int = 100,
+    cuda: cli.Cuda = True,
+    episodes: int = 1,
+    task: cli.Task = None,
+    script: cli.Script = None,
+    modules: cli.Modules = (),
+) -> None:
+    """Print the mean return of a finished pendulum, Procgen or Gymnasium run on a range of levels.
+
+    Args:
+        run: the run folder
+        first_level: by default 100, or the next from which none was seen in training
+        count: how many levels, up to 10,000
+        episodes: episodes on each level; the pendulum always plays its 50 starts
+    """
+    cli.check_limits(first_level=first_level, count=count, episodes=episodes)
+    if count * episodes > (most := cli.LIMITS["episodes"][1]):
+        stop(f"--count × --episodes must be at most {most:,}, not {count * episodes:,}")
+    about = read_weights(run).about
+    if kind_of(about) is PENDULUM:
+        if task is not None or episodes != 1:
+            stop("--task and --episodes do not apply to a pendulum run")
+        members = load_pendulum_agents(run, script)
+        seen = [range(level, level + 1) for each in members for level in each.levels]
+        levels = choose_levels(seen, first_level, count)
+        for each in members:
             score = pendulum_returns(each, levels).mean()
             print(f"seed {each.seed}, levels {each.levels}: {score:.1f}")
         return
-    agent = load_pixel_agent(run, cuda=cuda)
-    if is_atari(env_id := agent.task["env_id"]):
-        stop(f"{env_id} is an Atari game, which has no levels to choose")
-    policy = partial(agent.act, np.random.default_rng(0))
-    print(f"{procgen_returns(policy, env_id, levels).mean():.2f}")
+    agent = load_agent(run, task, cuda, script, modules)
+    env_id = agent.task["env_id"]
+    seen = [training_levels(each) for each in about["tasks"] if each["env_id"] == env_id]
+    levels = choose_levels(seen, first_level, count)
+    if isinstance(agent, GymAgent):
+        print_beside_blind_play(agent, levels, episodes)
+    else:
+        policy = partial(agent.act, np.random.default_rng(0))
+        print(f"{procgen_returns(policy, env_id, levels, episodes).mean():.2f}")
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    cli.run_command(main)

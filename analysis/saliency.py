@@ -5,19 +5,19 @@ python -m analysis.saliency RUN --count 20 --stride 4
 
 import itertools
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-import tyro
 from torch import Tensor, nn
 
-from algos.rainbow_expert import ExpertNetwork
-from analysis.agents import PixelAgent, device_of
-from analysis.files import stop
-from analysis.states import agent_and_states
-from analysis.windows import WindowedExpert
+from analysis import cli
+from analysis.agents import PixelAgent, load_pixel_agent
+from analysis.modules import as_inputs, device_of, measuring
+from analysis.policy import outputs_of, probabilities
+from analysis.states import states_for
+from analysis.windows import WindowedExpert, suits_windows
 
 __all__ = ["overlay", "saliency_maps", "salient_pixel_count", "scaled_sum"]
 
@@ -50,12 +50,16 @@ class Perturbations(NamedTuple):
 def by_whole_passes(network: nn.Module, blurs: Perturbations, batch_size: int) -> Tensor:
     """For any network: one forward pass for each wanted centre. [N, rows, columns]."""
     states, change, down, across, wanted = blurs
-    scores, before = torch.zeros_like(wanted, dtype=torch.float32), network(states).softmax(1)
+    scores = torch.zeros_like(wanted, dtype=torch.float32)
+    plain = network(as_inputs(network, states))
+    outputs = outputs_of(network, plain)
+    before = probabilities(plain.float(), outputs)
     for centres in wanted.nonzero().split(batch_size) if wanted.any() else ():
         ids, rows, columns = centres.T
         batch, masks = states[ids], down[rows, None, :, None] * across[columns, None, None, :]
         batch[:, -change.shape[1] :] += masks * change[ids]
-        scores[ids, rows, columns] = (network(batch).softmax(1) - before[ids]).abs().sum(1)
+        after = probabilities(network(as_inputs(network, batch)).float(), outputs)
+        scores[ids, rows, columns] = (after - before[ids]).abs().sum(1)
     return scores
 
 
@@ -69,7 +73,7 @@ def cut_into_tiles(profiles: Tensor, side: int) -> list[tuple[slice, slice]]:
 
 
 def by_windows(
-    network: ExpertNetwork, actions: int | None, blurs: Perturbations, side: int, batch_size: int
+    network: Any, actions: int | None, blurs: Perturbations, side: int, batch_size: int
 ) -> Tensor:
     """The same scores, recomputing only what each tile of side × side centres can change."""
     states, change, down, across, wanted = blurs
@@ -87,7 +91,29 @@ def by_windows(
     return scores * wanted
 
 
-@torch.no_grad()
+def require_channels_first(states: np.ndarray | Tensor) -> None:
+    shape = list(states.shape)
+    if len(shape) != 4:
+        raise ValueError(f"states must be [N, channels, height, width], not {shape}")
+    if shape[3] <= 4 < shape[1] or shape[1] == shape[2] != shape[3]:
+        raise ValueError(
+            f"states of {shape} seem to have their channels last: pass them, and a network that "
+            "takes them, as [N, channels, height, width]"
+        )
+
+
+def score_centres(network: nn.Module, blurs: Perturbations, stride: int, batch_size: int) -> Tensor:
+    """By the faster way that suits the network. [N, rows, columns]."""
+    inner, actions = network, None
+    if isinstance(network, PixelAgent):
+        inner, actions = network.network, network.task["actions"]
+    side = max(1, 8 // stride)  # An expert's last units are 8 pixels apart.
+    # Windows take many small products, which pay on a CPU once a tile has enough centres.
+    if blurs.states.is_cpu and len(blurs.states) * side**2 >= 32 and suits_windows(inner):
+        return by_windows(inner, actions, blurs, side, 4 * batch_size)
+    return by_whole_passes(network, blurs, batch_size)
+
+
 def saliency_maps(
     network: nn.Module,
     states: np.ndarray | Tensor,
@@ -101,6 +127,7 @@ def saliency_maps(
     all of 3 (colour), or else 1 (a stack). A stride measures fewer pixels and interpolates.
     `batch_size` is 128 on a CPU and 1,024 on a GPU, unless given.
     """
+    require_channels_first(states)
     device, (channels, height, width) = device_of(network), states.shape[1:]
     batch_size = batch_size or (128 if device.type == "cpu" else 1_024)
     newest = frame_channels or (3 if channels == 3 else 1)
@@ -110,23 +137,15 @@ def saliency_maps(
         centres = torch.arange((min(stride, size) - 1) // 2, size, stride)
         profiles.append(gaussian(torch.arange(size) - centres[:, None], MASK_RADIUS).to(device))
     down, across = profiles
-    inner, actions = network, None
-    if isinstance(network, PixelAgent):
-        inner, actions = network.network, network.task["actions"]
-    side = max(1, 8 // stride)  # An expert's last units are 8 pixels apart.
     maps = torch.zeros(len(states), len(down), len(across))
-    for first in range(0, len(states), 32):
-        batch = torch.as_tensor(states[first : first + 32]).to(device, torch.float32)
-        change = blur(batch[:, -newest:]) - batch[:, -newest:]
-        # Blurring a flat patch changes it by rounding alone: such pixels score exactly 0.
-        moved = (change.abs() > 1e-6 * batch.abs().amax((1, 2, 3), keepdim=True)).any(1)
-        blurs = Perturbations(batch, change, down, across, down @ moved.float() @ across.T > 0)
-        # Windows take many small products, which pay on a CPU once a tile has enough centres.
-        if type(inner) is ExpertNetwork and batch.is_cpu and len(batch) * side**2 >= 32:
-            scores = by_windows(inner, actions, blurs, side, 4 * batch_size)
-        else:
-            scores = by_whole_passes(network, blurs, batch_size)
-        maps[first : first + 32] = scores
+    with measuring(network):
+        for first in range(0, len(states), 32):
+            batch = torch.as_tensor(states[first : first + 32]).to(device, torch.float32)
+            change = blur(batch[:, -newest:]) - batch[:, -newest:]
+            # Blurring a flat patch changes it by rounding alone: such pixels score exactly 0.
+            moved = (change.abs() > 1e-6 * batch.abs().amax((1, 2, 3), keepdim=True)).any(1)
+            blurs = Perturbations(batch, change, down, across, down @ moved.float() @ across.T > 0)
+            maps[first : first + 32] = score_centres(network, blurs, stride, batch_size)
     return F.interpolate(maps[:, None], (height, width), mode="bilinear")[:, 0]
 
 
@@ -148,6 +167,7 @@ def scaled_sum(maps: Tensor) -> Tensor:
 
 def as_pictures(states: np.ndarray) -> np.ndarray:
     """The newest frames as colour images. [N, C, H, W] -> [N, H, W, 3]."""
+    require_channels_first(states)
     return (states if states.shape[1] == 3 else states[:, [-1] * 3]).transpose(0, 2, 3, 1)
 
 
@@ -161,28 +181,25 @@ def overlay(states: np.ndarray, maps: Tensor) -> np.ndarray:
 def main(
     run: Path,
     /,
-    states: Path | None = None,
-    task: str | None = None,
-    count: int = 1_000,
+    states: cli.StatesFile = None,
+    task: cli.Task = None,
+    count: cli.Count = 1_000,
     stride: int = 1,
-    cuda: bool = True,
+    cuda: cli.Cuda = True,
+    script: cli.Script = None,
 ) -> None:
     """Print the mean number of salient pixels of a finished pixel run.
 
     Args:
         run: the run folder
-        states: a states.npz, or a run folder with one; by default the run's own states
-        task: which of a student's tasks, such as Pong-v5 or CoinrunEasy-v0:1
-        count: states to average over
         stride: pixels between measured points
-        cuda: use a GPU if there is one
     """
-    if stride < 1:
-        stop(f"--stride must be above 0, not {stride}")
-    agent, observations = agent_and_states(run, states, task, count, cuda)
+    cli.check_limits(count=count, stride=stride)
+    agent = load_pixel_agent(run, task, cuda, script)
+    observations = states_for(agent, run, states, count)
     counts = salient_pixel_count(saliency_maps(agent, observations, stride)).numpy()
     print(f"{counts.mean():.0f} salient pixels (sd {counts.std():.0f}) over {len(counts)} states")
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    cli.run_command(main)

@@ -8,15 +8,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import tyro
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.svm import SVC
 
-from analysis.agents import features_and_actions
+from analysis import cli
+from analysis.agents import PendulumAgent, features_and_actions
 from analysis.embeddings import fit_pls
-from analysis.states import agent_and_states
+from analysis.files import warn
+from analysis.states import subjects
 
 __all__ = ["Separability", "separability"]
+
+# The SVM's solver gets so many steps for each state. Our pendulum agents need about 100 or fewer.
+PATIENCE = 10_000
 
 
 class Separability(NamedTuple):
@@ -27,10 +32,13 @@ class Separability(NamedTuple):
     majority: float
 
 
-def accuracy(gram: np.ndarray, actions: np.ndarray, train: np.ndarray, test: np.ndarray) -> float:
+def accuracy(
+    gram: np.ndarray, actions: np.ndarray, train: np.ndarray, test: np.ndarray, max_iter: int = -1
+) -> float:
     predicted = actions[train[0]]
     if np.ptp(actions[train]):
-        svm = SVC(kernel="precomputed").fit(gram[np.ix_(train, train)], actions[train])
+        svm = SVC(kernel="precomputed", max_iter=max_iter)
+        svm.fit(gram[np.ix_(train, train)], actions[train])
         predicted = svm.predict(gram[np.ix_(test, train)])
     return float(100 * np.mean(predicted == actions[test]))
 
@@ -45,9 +53,21 @@ def folds(actions: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def accuracy_on_all_features(features: np.ndarray, actions: np.ndarray) -> float:
+    """At the features' own scale, as in the paper, unless that is too large for the solver."""
+
+    def mean_accuracy(points: np.ndarray, max_iter: int) -> float:
+        gram = points @ points.T
+        scores = [accuracy(gram, actions, *fold, max_iter) for fold in folds(actions)]
+        return float(np.mean(scores or np.nan))
+
     features = features.astype(np.float64)
-    gram = features @ features.T
-    return float(np.mean([accuracy(gram, actions, *fold) for fold in folds(actions)] or np.nan))
+    try:
+        with warnings.catch_warnings(action="error", category=ConvergenceWarning):
+            return mean_accuracy(features, min(PATIENCE * len(features), 2**31 - 1))
+    except ConvergenceWarning:  # Its time grows with the square of the scale.
+        scale = max(1, np.sqrt(features.var(0).mean()))
+        warn(f"the SVM did not settle, so the features were centred and divided by {scale:.3g}")
+        return mean_accuracy((features - features.mean(0)) / scale, -1)
 
 
 def separability(features: np.ndarray, actions: np.ndarray) -> Separability:
@@ -56,6 +76,9 @@ def separability(features: np.ndarray, actions: np.ndarray) -> Separability:
     `dim3` first projects by PLS, fitted inside each fold. The accuracies are NaN if no action
     occurs 5 times.
     """
+    features, actions = np.asarray(features), np.asarray(actions)
+    if features.ndim != 2 or actions.shape != features.shape[:1] or not len(actions):
+        raise ValueError(f"need features [N, D] and actions [N]: {features.shape}, {actions.shape}")
     majority = 100 * int(np.unique(actions, return_counts=True)[1].max()) / len(actions)
     features, projected = features.astype(np.float64), []
     for train, test in folds(actions):
@@ -68,16 +91,23 @@ def separability(features: np.ndarray, actions: np.ndarray) -> Separability:
 def main(
     run: Path,
     /,
-    states: Path | None = None,
-    task: str | None = None,
-    count: int = 4_900,
-    cuda: bool = True,
+    states: cli.StatesFile = None,
+    task: cli.Task = None,
+    count: cli.Count = 4_900,
+    cuda: cli.Cuda = True,
+    script: cli.Script = None,
+    modules: cli.Modules = (),
 ) -> None:
-    """Print the separability of a finished pixel run's features."""
-    features, actions = features_and_actions(*agent_and_states(run, states, task, count, cuda))
-    scores = separability(features, actions)._asdict()
-    print(*(f"{name} {value:.1f}%," for name, value in scores.items()), f"{len(actions)} states")
+    """Print the separability of a run's features: on one task, or for each pendulum agent."""
+    for agent, name, observations in subjects(run, states, task, count, cuda, script, modules):
+        scores = separability(*features_and_actions(agent, observations))._asdict()
+        line = "".join(f"{key} {value:.1f}%, " for key, value in scores.items())
+        line += f"{len(observations)} states"
+        if not isinstance(agent, PendulumAgent):
+            print(line)
+            return
+        print(f"seed {agent.seed}, level {name}: {line}")
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    cli.run_command(main)

@@ -3,17 +3,27 @@
 python -m analysis.states RUN states.npz --count 1000
 """
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import tyro
 
 from algos.c51_pendulum_madelon import level_matrix, observe
-from analysis.agents import PixelAgent, features_and_actions, games_of, load_pixel_agent
-from analysis.files import read_file, stop
+from analysis import cli
+from analysis.agents import (
+    TaskAgent,
+    check_task,
+    features_and_actions,
+    load_agent,
+    load_pendulum_agents,
+)
+from analysis.files import read_file, read_weights, stop
+from analysis.networks import PENDULUM, kind_of
+from analysis.play import gym_task, start_games
+from analysis.policy import Agent
 
-__all__ = ["States", "draw_distinct", "load_states", "pendulum_states", "play_states"]
+__all__ = ["States", "draw_distinct", "gym_states", "load_states", "pendulum_states", "play_states"]
 
 
 def pendulum_states(level: int) -> np.ndarray:
@@ -49,10 +59,10 @@ def draw_distinct(observations: np.ndarray, count: int, seed: int = 0) -> np.nda
 
 
 def play(
-    agent: PixelAgent, steps: int, **options: int
+    agent: Agent, task: dict[str, Any], steps: int, **options: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Observations, actions and episode ends from 8 fresh environments. Each [steps / 8, 8, …]."""
-    games, rng, rows = games_of(agent, 8, **options), np.random.default_rng(0), []
+    games, rng, rows = start_games(task, 8, [0, 2, 2], **options), np.random.default_rng(0), []
     for _ in range(-(-steps // 8)):
         seen = games.observations.copy()
         actions = agent.act(rng, seen)
@@ -61,42 +71,92 @@ def play(
     return observations, actions, ended
 
 
-def play_states(agent: PixelAgent, count: int) -> States:
-    """Up to `count` distinct states, from four times as many steps of the agent's own play."""
-    observations, actions, _ = play(agent, 4 * count)
+def distinct_states(agent: Agent, task: dict[str, Any], count: int) -> States:
+    observations, actions, _ = play(agent, task, 4 * count)
     observations = observations.reshape(-1, *observations.shape[2:])
     chosen = draw_distinct(observations, count)
     return States(observations[chosen], actions.ravel()[chosen])
 
 
-def agent_and_states(
-    run: Path, states: Path | None, task: str | None, count: int, cuda: bool
-) -> tuple[PixelAgent, np.ndarray]:
-    """For command lines: the states given, else those that the run saved, else fresh ones."""
-    agent = load_pixel_agent(run, task, cuda)
-    if count < 1:
-        stop(f"--count must be above 0, not {count}")
-    if states is None and not (run.expanduser() / "states.npz").exists():
-        return agent, play_states(agent, count).observations
-    observations = load_states(states or run, count).observations
+def play_states(agent: TaskAgent, count: int) -> States:
+    """Up to `count` distinct states, from four times as many steps of the agent's own play."""
+    return distinct_states(agent, agent.task, count)
+
+
+def gym_states(policy: Agent, env_id: str, count: int = 1_000, **options: Any) -> np.ndarray:
+    """The same for anyone's policy, on `gymnasium.make(env_id, **options)`. [N, inputs]."""
+    return distinct_states(policy, gym_task(env_id, options), count).observations
+
+
+def given_states(agent: Agent, run: Path, states: Path, count: int) -> np.ndarray:
+    observations = load_states(states, count).observations
     try:
         features_and_actions(agent, observations[:1])
-    except RuntimeError:
+    except (RuntimeError, TypeError, IndexError):
         stop(f"states of shape {observations.shape[1:]} do not fit the network of {run}")
-    return agent, observations
+    if not len(observations):
+        stop(f"{states} holds no states")
+    return observations
+
+
+def states_for(agent: TaskAgent, run: Path, states: Path | None, count: int) -> np.ndarray:
+    """For command lines: the states given, else those that the run saved, else fresh ones."""
+    if states is None and not (run.expanduser() / "states.npz").exists():
+        return play_states(agent, count).observations
+    return given_states(agent, run, states or run, count)
+
+
+class Subject(NamedTuple):
+    agent: Agent
+    task: str  # For the pendulum, a level.
+    observations: np.ndarray
+
+
+def subjects(
+    run: Path,
+    states: Path | None,
+    task: str | None,
+    count: int,
+    cuda: bool,
+    script: Path | None,
+    modules: Sequence[str],
+) -> Iterator[Subject]:
+    """Each agent of any run on each of its tasks, or only on `task`, with the states to show it."""
+    cli.check_limits(count=count)
+    about = read_weights(run).about
+    if kind_of(about) is not PENDULUM:
+        for name in [task] if task else [each["name"] for each in about["tasks"]]:
+            agent = load_agent(run, name, cuda, script, modules)
+            yield Subject(agent, name, states_for(agent, run, states, count))
+        return
+    pairs = [(each, level) for each in load_pendulum_agents(run, script) for level in each.levels]
+    check_task(run, task, [str(level) for _, level in pairs])
+    for member, level in pairs:
+        if task in (None, str(level)):
+            shown = given_states(member, run, states, count) if states else pendulum_states(level)
+            if count < len(shown):  # The grid's first rows all have the same speed.
+                shown = shown[draw_distinct(shown, count)]
+            yield Subject(member, str(level), shown)
 
 
 def main(
-    run: Path, output: Path, /, count: int = 4_900, task: str | None = None, cuda: bool = True
+    run: Path,
+    output: Path,
+    /,
+    count: cli.Count = 4_900,
+    task: cli.Task = None,
+    cuda: cli.Cuda = True,
+    script: cli.Script = None,
+    modules: cli.Modules = (),
 ) -> None:
-    """Let a finished pixel run play, and save distinct states with its actions as an NPZ file."""
-    if count < 1:
-        stop(f"--count must be above 0, not {count}")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    states = play_states(load_pixel_agent(run, task, cuda), count)
-    np.savez_compressed(output, observations=states.observations, actions=states.actions)
+    """Let a finished pixel or Gymnasium run play, and save distinct states and actions as NPZ."""
+    cli.check_limits(count=count)
+    states = play_states(load_agent(run, task, cuda, script, modules), count)
     print(f"{len(states.actions)} distinct states")
+    if output.suffix != ".npz":  # As NumPy names it.
+        output = Path(f"{output}.npz")
+    cli.write_output(output, lambda file: np.savez_compressed(file, **states._asdict()))
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    cli.run_command(main)

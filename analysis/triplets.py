@@ -6,11 +6,10 @@ python -m analysis.triplets RUN --ngram 2
 from pathlib import Path
 
 import numpy as np
-import tyro
 
 from algos.ppo_cssc import rollout_behaviours
-from analysis.agents import PixelAgent, features_and_actions, load_pixel_agent
-from analysis.files import stop
+from analysis import cli
+from analysis.agents import PixelAgent, TaskAgent, features_and_actions, load_agent
 from analysis.play import is_atari
 from analysis.states import draw_distinct, play
 
@@ -34,22 +33,37 @@ def ranked_share(features: np.ndarray, behaviours: np.ndarray) -> float:
     return float(np.mean(shares)) if shares else np.nan
 
 
-def held_out_share(agent: PixelAgent, steps: int, ngram: int) -> float:
+def held_out_share(agent: TaskAgent, steps: int, ngram: int) -> float:
     """On distinct states of the agent's own play, over all of a Procgen game's levels."""
-    levels = {} if is_atari(agent.task["env_id"]) else {"num_levels": 0}
-    observations, actions, ended = play(agent, steps, **levels)
+    procgen = isinstance(agent, PixelAgent) and not is_atari(agent.task["env_id"])
+    levels = {"num_levels": 0} if procgen else {}
+    observations, actions, ended = play(agent, agent.task, steps, **levels)
     observations = observations.reshape(-1, *observations.shape[2:])
     chosen = draw_distinct(observations, steps)
     features, _ = features_and_actions(agent, observations[chosen])
     return ranked_share(features, rollout_behaviours(actions, ended, ngram).ravel()[chosen])
 
 
-def main(run: Path, /, ngram: int = 2, steps: int = 4_096, cuda: bool = True) -> None:
-    """Print the share for a finished pixel run, on fresh play."""
-    if min(ngram, steps) < 1:
-        stop("--ngram and --steps must be above 0")
-    print(f"{held_out_share(load_pixel_agent(run, cuda=cuda), steps, ngram):.3f}")
+def main(
+    run: Path,
+    /,
+    ngram: int = 2,
+    steps: int = 4_096,
+    cuda: cli.Cuda = True,
+    task: cli.Task = None,
+    script: cli.Script = None,
+    modules: cli.Modules = (),
+) -> None:
+    """Print the share for a finished pixel or Gymnasium run, on fresh play.
+
+    Args:
+        run: the run folder
+        ngram: actions in a behaviour, up to 64
+        steps: agent steps to play, up to 20,000
+    """
+    cli.check_limits(ngram=ngram, steps=steps)
+    print(f"{held_out_share(load_agent(run, task, cuda, script, modules), steps, ngram):.3f}")
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    cli.run_command(main)

@@ -129,6 +129,10 @@ def has_our_network(algorithm: str, script_sha256: str) -> bool:
     return pair is not None and pair[0].computes_as == pair[1].computes_as
 
 
+def network_is_unedited(algorithm: str) -> bool:
+    return has_our_network(algorithm, listed(algorithm)[0].sha256)
+
+
 def history(algorithm: str) -> Iterator[bytes]:
     """Every committed version of a script, oldest first, and then the file as it is."""
 

@@ -6,19 +6,20 @@ python -m analysis.video RUN --output play.gif --saliency
 from pathlib import Path
 
 import numpy as np
-import tyro
 from PIL import Image
 
-from analysis.agents import PixelAgent, games_of, load_pixel_agent
+from analysis import cli
+from analysis.agents import PixelAgent, load_pixel_agent
 from analysis.files import stop
-from analysis.play import is_atari
+from analysis.play import is_atari, start_games
 from analysis.saliency import as_pictures, overlay, saliency_maps
 
 __all__: list[str] = []
 
 
 def episode(agent: PixelAgent, steps: int, seed: int, **options: int) -> np.ndarray:
-    games, rng, states = games_of(agent, 1, seed, **options), np.random.default_rng(seed), []
+    games = start_games(agent.task, 1, [seed, 2, 2], **options)
+    rng, states = np.random.default_rng(seed), []
     for _ in range(steps):
         states.append(games.observations[0].copy())
         if games.step(agent.act(rng, games.observations)).episodes:
@@ -33,10 +34,11 @@ def main(
     saliency: bool = False,
     stride: int = 4,
     steps: int = 500,
-    task: str | None = None,
+    task: cli.Task = None,
     level: int | None = None,
     seed: int = 0,
-    cuda: bool = True,
+    cuda: cli.Cuda = True,
+    script: cli.Script = None,
 ) -> None:
     """Write a GIF of what the agent sees.
 
@@ -45,17 +47,14 @@ def main(
         output: the GIF to write
         saliency: show the saliency, overlaid on a second copy of the frame
         stride: pixels between the points where saliency is measured
-        steps: agent steps after which the video ends, if the episode has not
-        task: which of a student's tasks, such as Pong-v5 or CoinrunEasy-v0:1
+        steps: agent steps after which the video ends, if the episode has not; up to 20,000
         level: a Procgen level to play; by default one that it trained on
         seed: seed of the episode
-        cuda: use a GPU if there is one
     """
-    if min(steps, stride) < 1 or min(seed, level or 0) < 0:
-        stop("--steps and --stride must be above 0, and --seed and --level 0 or more")
+    cli.check_limits(steps=steps, stride=stride, level=level, seed=seed)
     if output.suffix.lower() != ".gif":
         stop(f"--output must end in .gif, unlike {output}")
-    agent = load_pixel_agent(run, task, cuda)
+    agent = load_pixel_agent(run, task, cuda, script)
     if level is not None and is_atari(agent.task["env_id"]):
         stop(f"--level does not apply to {agent.task['env_id']}")
     options = {} if level is None else {"num_levels": 1, "start_level": level}
@@ -65,10 +64,10 @@ def main(
         shaded = overlay(states, saliency_maps(agent, states, stride))
         pictures = np.concatenate([pictures, shaded], 2)
     first, *rest = (Image.fromarray(picture.repeat(4, 0).repeat(4, 1)) for picture in pictures)
-    output.parent.mkdir(parents=True, exist_ok=True)
-    first.save(output, save_all=True, append_images=rest, duration=70, loop=0)
     print(f"{output}: {len(pictures)} steps")
+    film = {"save_all": True, "append_images": rest, "duration": 70, "loop": 0}
+    cli.write_output(output, lambda file: first.save(file, "GIF", **film))
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    cli.run_command(main)

@@ -1,0 +1,97 @@
+"""The independent agents in a set of run folders, each counted once."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from analysis.episodes import read_episodes
+from analysis.files import read_config, stop, warn
+from analysis.versions import learns_the_same
+
+__all__: list[str] = []
+
+
+class Unit(NamedTuple):
+    """One agent on one task."""
+
+    run: Path
+    seed: int
+    settings: dict[str, Any]  # What it shares with a repetition of itself.
+    arguments: dict[str, Any]  # These include the flags at their defaults.
+    experts: list[str] | None  # The digests of the weights that it was distilled from.
+    steps: int
+    episodes: pd.DataFrame
+
+    def is_same_agent(self, other: "Unit") -> bool:
+        same_recipe = self.settings == other.settings and self.experts == other.experts
+        return same_recipe and self.seed == other.seed
+
+
+Arm = dict[str, list[Unit]]  # By task.
+
+
+def read_units(run: Path) -> Iterator[tuple[str, Unit]]:
+    episodes, config = read_episodes(run), read_config(run)
+    algorithm, sha256 = config["algorithm"], config["script_sha256"]
+    script = f"{algorithm}.py" + ("" if learns_the_same(algorithm, sha256) else f" {sha256[:10]}")
+    settings = config["settings"] | {"script": script}
+    experts = settings.pop("experts", None)
+    if experts:
+        settings["tasks"] = sorted(episodes["task"].unique())
+    # These choose which agents a pendulum run holds, and change none of them.
+    population = ["seed", "repetitions", "stack_size"]
+    if "stack_size" in settings:
+        population += [] if settings.get("joint") else ["levels"]
+        experts = None  # Their digests cover the other seeds' experts too.
+    settings = {name: value for name, value in settings.items() if name not in population}
+    for seed, own in episodes.groupby("agent"):
+        for task, rows in own.groupby("task"):
+            yield task, Unit(run, seed, settings, config["args"], experts, own["step"].max(), rows)
+
+
+def differences(units: Sequence[Unit]) -> list[str]:
+    """Such as 'gamma (0.9, 0.99)'. A student and an expert differ in their script alone."""
+    names = dict.fromkeys(name for unit in units for name in unit.settings)
+    if len({"experts" in unit.arguments for unit in units}) > 1:
+        names = {"script": None}
+    found = []
+    for name in names:
+        values = (str(unit.settings.get(name, unit.arguments.get(name))) for unit in units)
+        if len(distinct := dict.fromkeys(values)) > 1:
+            found.append(f"{name} ({', '.join(distinct)})")
+    return found
+
+
+def read_arm(runs: Sequence[Path], name: str) -> Arm:
+    """Warns of agents that several runs hold, and of settings that are not the same throughout."""
+    arm: Arm = defaultdict(list)
+    warnings = []
+    for run in (Path(run).expanduser() for run in runs):
+        units, twins = list(read_units(run)), []
+        for task, unit in units:
+            if twin := next(filter(unit.is_same_agent, arm[task]), None):
+                twins.append(twin)
+                warnings.append(f"seed {unit.seed} is in {twin.run} and {run}, and counts once")
+            else:
+                arm[task].append(unit)
+        if twins and read_config(run)["settings"] == read_config(twins[0].run)["settings"]:
+            stop(f"{run} and {twins[0].run} are the same run")
+    if not arm:
+        stop(f"--{name} needs at least one run that finished an episode")
+    for units_of_task in arm.values():
+        if unlike := differences(units_of_task):
+            warnings.append(f"the runs of --{name} differ in {'; '.join(unlike)}")
+    for warning in dict.fromkeys(warnings):
+        warn(warning)
+    return dict(arm)
+
+
+def require_apart(baseline: Sequence[Unit], candidate: Sequence[Unit]) -> None:
+    """The same settings may give other episodes, as on another device: those are two agents."""
+    for old in baseline:
+        for new in filter(old.is_same_agent, candidate):
+            if old.episodes["return"].tolist() == new.episodes["return"].tolist():
+                stop(f"seed {old.seed} is the same agent in both sets: {old.run} and {new.run}")

@@ -1,0 +1,92 @@
+"""Rebuilding a run's network: from our script if that is the one it had, or from the user's copy.
+
+A change from ReLU to tanh keeps every name and shape, so weights that load prove nothing.
+"""
+
+import hashlib
+import importlib
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from analysis.files import read_config, read_file, read_json, stop, warn
+from analysis.versions import has_our_network
+
+__all__: list[str] = []
+
+# For each kind of run, our scripts and the class of their network.
+PIXELS = {
+    "rainbow_expert": "ExpertNetwork",
+    "distill_amn": "ExpertNetwork",
+    "rainbow_cssc": "RainbowNetwork",
+    "ppo_cssc": "PPONetwork",
+}
+PENDULUM = {"c51_pendulum_madelon": "StackedC51", "distill_pendulum_madelon": "StackedC51"}
+GYM = {"ppo_cssc_gym": "MLPNetwork", "distill_gym": "MLPNetwork"}
+
+
+def kind_of(about: dict[str, Any]) -> dict[str, str]:
+    """Told from what is saved with the weights, since a copy may have renamed its algorithm."""
+    if "agents" in about:
+        return PENDULUM
+    return GYM if "probe" in about else PIXELS
+
+
+def finishing_sha256(run: Path) -> str:
+    """Of the script that wrote the weights: with --allow-edited-script, another began the run."""
+    attempts = [read_config(run), *read_json(run / "result.json").get("resumes", [])]
+    return str(attempts[-1]["script_sha256"])
+
+
+def run_script(script: Path) -> ModuleType:
+    """Not `import`, whose cache misses an edit that keeps the file's size and second."""
+    module = sys.modules["edited_script"] = ModuleType("edited_script")
+    module.__file__, source = str(script), read_file(script, Path.read_bytes)
+    sys.path.insert(0, str(script.parent))  # As `python mine.py` does.
+    try:
+        exec(compile(source, script, "exec"), vars(module))
+    except Exception as error:
+        stop(f"--script {script} fails to load: {type(error).__name__}: {error}")
+    finally:
+        sys.path.remove(str(script.parent))
+    return module
+
+
+class Builder:
+    """Makes networks as the script of `run` did. Only a `script` that the user names is run."""
+
+    def __init__(self, run: Path, about: dict[str, Any], script: Path | None) -> None:
+        self.about, ours = about, kind_of(about)
+        algorithm, sha256 = read_config(run)["algorithm"], finishing_sha256(run)
+        advice = "pass --script with the file that trained it"
+        if script is None:
+            # A Gymnasium run holds a probe of its network, which is better evidence than a digest.
+            if algorithm not in ours or not (ours is GYM or has_our_network(algorithm, sha256)):
+                stop(f"{run} comes from an edited script, whose network may differ: {advice}")
+            self.module = importlib.import_module(f"algos.{algorithm}")
+            self.misfit = f"{run} has another network than {algorithm}.py: {advice}"
+        else:
+            self.module = run_script(script := Path(script).expanduser())
+            self.misfit = f"{run} has another network than {script}: {advice}"
+            if ours is not GYM and hashlib.sha256(script.read_bytes()).hexdigest() != sha256:
+                warn(f"{script} is not the very file that trained {run}; its network must be")
+        names = [ours[algorithm]] if algorithm in ours else list(dict.fromkeys(ours.values()))
+        if not (defined := [name for name in names if hasattr(self.module, name)]):
+            stop(f"--script {script} must define the class {' or '.join(names)}")
+        self.network_class = getattr(self.module, defined[0])
+
+    def build(self, weights: dict[str, Tensor], *arguments: Any, **layout: Any) -> nn.Module:
+        try:
+            network: nn.Module = self.network_class(*arguments, **layout)
+            network.load_state_dict(weights)
+            if "probe" in self.about:
+                found = self.module.probe(network.eval(), layout["inputs"])
+                if not np.allclose(found, self.about["probe"], atol=1e-3):
+                    raise ValueError("the same weights give other outputs")
+        except Exception as error:  # An edited network may fail in any way.
+            stop(f"{self.misfit} ({type(error).__name__}: {str(error).partition(chr(10))[0]})")
+        return network
