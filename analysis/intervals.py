@@ -16,8 +16,11 @@ __all__ = [
     "difference_interval",
     "interquartile_mean",
     "mean_interval",
+    "performance_profile",
     "probability_of_improvement",
 ]
+
+MOST_SCORES = 10_000  # Runs × games. The bootstrap holds 2,000 copies of them.
 
 
 class Interval(NamedTuple):
@@ -54,34 +57,81 @@ def difference_interval(
     return t_interval(difference, variances.sum(), freedom, int(sizes.min()), confidence)
 
 
-def stratified_bootstrap(statistic: Callable[..., np.ndarray], *matrices: ArrayLike) -> Interval:
+def score_matrix(scores: ArrayLike, name: str = "scores") -> np.ndarray:
+    """Finite numbers of shape [runs, games], or a ValueError that says what they are instead."""
+    try:
+        matrix = np.asarray(scores, float)
+    except ValueError as error:
+        raise ValueError(
+            f"{name} must be numbers, with a score for every run on every game"
+        ) from error
+    if matrix.ndim != 2 or not matrix.size:
+        raise ValueError(f"{name} must be [runs, games], at least 1 × 1, not {list(matrix.shape)}")
+    if matrix.size > MOST_SCORES:
+        raise ValueError(f"{name} may hold {MOST_SCORES:,} numbers, not {matrix.size:,}")
+    for run, game in np.argwhere(~np.isfinite(matrix)):
+        raise ValueError(f"{name} has {matrix[run, game]} for run {run} on game {game}")
+    return matrix
+
+
+def resample_runs(*matrices: np.ndarray) -> list[np.ndarray]:
+    """Draw the runs again within each game, 2,000 times. [runs, games] -> [2000, runs, games]."""
+    rng = np.random.default_rng(0)
+    return [
+        m[rng.integers(len(m), size=(2_000, *m.shape)), np.arange(m.shape[1])] for m in matrices
+    ]
+
+
+def stratified_bootstrap(statistic: Callable[..., np.ndarray], *matrices: np.ndarray) -> Interval:
     """A 95% percentile interval, resampling the runs within each game of [runs, games] matrices."""
-    scores, rng = [np.asarray(matrix, float) for matrix in matrices], np.random.default_rng(0)
-    runs, low, high = min(map(len, scores)), np.nan, np.nan
+    runs, low, high = min(map(len, matrices)), np.nan, np.nan
     if runs > 1:
-        resampled = [
-            s[rng.integers(len(s), size=(2_000, *s.shape)), np.arange(s.shape[1])] for s in scores
-        ]
-        low, high = np.percentile(statistic(*resampled), [2.5, 97.5])
-    return Interval(float(statistic(*(s[None] for s in scores))[0]), float(low), float(high), runs)
+        low, high = np.percentile(statistic(*resample_runs(*matrices)), [2.5, 97.5])
+    estimate = statistic(*(matrix[None] for matrix in matrices))[0]
+    return Interval(float(estimate), float(low), float(high), runs)
 
 
 def interquartile_mean(scores: ArrayLike) -> Interval:
     """The mean of the middle half of all the scores in [runs, games] (Agarwal et al., 2021)."""
-    return stratified_bootstrap(lambda s: stats.trim_mean(s.reshape(len(s), -1), 0.25, 1), scores)
+    return stratified_bootstrap(
+        lambda s: stats.trim_mean(s.reshape(len(s), -1), 0.25, 1), score_matrix(scores)
+    )
 
 
 def probability_of_improvement(scores: ArrayLike, baseline: ArrayLike) -> Interval:
     """The chance that a run beats a baseline run on a random game, ties halved. [runs, games]."""
-    return stratified_bootstrap(
-        lambda a, b: (1 + np.sign(a[:, :, None] - b[:, None]).mean((1, 2, 3))) / 2, scores, baseline
-    )
+    scores, baseline = score_matrix(scores), score_matrix(baseline, "baseline")
+    if (games := scores.shape[1]) != (others := baseline.shape[1]):
+        raise ValueError(f"scores has {games} games and baseline {others}: give both the same")
+
+    def share_of_wins(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+        # Mann and Whitney's U counts the wins from ranks, without holding every pair in memory.
+        n, m = ours.shape[1], theirs.shape[1]
+        ranks = stats.rankdata(np.concatenate([ours, theirs], 1), axis=1)
+        return np.asarray((ranks[:, :n].sum(1) - n * (n + 1) / 2).mean(1) / (n * m))
+
+    return stratified_bootstrap(share_of_wins, scores, baseline)
+
+
+def performance_profile(scores: ArrayLike, thresholds: ArrayLike) -> list[Interval]:
+    """For each threshold, the share of all the scores in [runs, games] that lie above it."""
+    scores = score_matrix(scores)
+    (resampled,), profile = resample_runs(scores), []
+    for threshold in np.ravel(thresholds):
+        low, high = np.nan, np.nan
+        if len(scores) > 1:
+            low, high = np.percentile((resampled > threshold).mean((1, 2)), [2.5, 97.5])
+        share = float((scores > threshold).mean())
+        profile.append(Interval(share, float(low), float(high), len(scores)))
+    return profile
 
 
 def main(values: tuple[float, ...], /, baseline: tuple[float, ...] = ()) -> None:
     """Print the mean of some runs' scores, or its lead over a baseline's, with a 95% interval."""
     if not values:
         raise SystemExit("error: give at least one score")
+    if not np.isfinite([*values, *baseline]).all():
+        raise SystemExit("error: every score must be a finite number, unlike nan or inf")
     interval = difference_interval(values, baseline) if baseline else mean_interval(values)
     print("{:.4g} [{:.4g}, {:.4g}], n = {}".format(*interval))
 

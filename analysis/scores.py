@@ -1,58 +1,82 @@
-"""Procgen returns on a common scale.
+"""Procgen returns on a common scale: those of run folders, or anyone's beside the CSSC paper's.
 
 python -m analysis.scores RUN [RUN ...]
+python -m analysis.scores my.csv
 """
 
 from pathlib import Path
+from typing import Literal
 
 import tyro
 
-from algos.rainbow_cssc import resolve_env_id
+from analysis.beside_paper import draw_profiles, make_sections, report
 from analysis.episodes import final_returns, read_episodes
-from analysis.files import stop
-from analysis.play import is_atari
+from analysis.files import read_config, stop, write_atomically
+from analysis.ranges import normalised_score
+from analysis.score_file import read_scores
 
 __all__ = ["normalised_score"]
 
-# (r_min, r_max) from Cobbe et al. (2020), by way of two secondary transcriptions. OpenAI's
-# train-procgen code differs in two places: easy r_min is 1 for Jumper and 1.5 for Leaper.
-RANGES: dict[str, dict[str, tuple[float, float]]] = {
-    "Bigfish": {"Easy": (1, 40), "Hard": (0, 40)},
-    "Bossfight": {"Easy": (0.5, 13), "Hard": (0.5, 13)},
-    "Caveflyer": {"Easy": (3.5, 12), "Hard": (2, 13.4)},
-    "Chaser": {"Easy": (0.5, 13), "Hard": (0.5, 14.2)},
-    "Climber": {"Easy": (2, 12.6), "Hard": (1, 12.6)},
-    "Coinrun": {"Easy": (5, 10), "Hard": (5, 10)},
-    "Dodgeball": {"Easy": (1.5, 19), "Hard": (1.5, 19)},
-    "Fruitbot": {"Easy": (-1.5, 32.4), "Hard": (-0.5, 27.2)},
-    "Heist": {"Easy": (3.5, 10), "Hard": (2, 10)},
-    "Jumper": {"Easy": (3, 10), "Hard": (1, 10)},
-    "Leaper": {"Easy": (3, 10), "Hard": (1.5, 10)},
-    "Maze": {"Easy": (5, 10), "Hard": (4, 10)},
-    "Miner": {"Easy": (1.5, 13), "Hard": (1.5, 20)},
-    "Ninja": {"Easy": (3.5, 10), "Hard": (2, 10)},
-    "Plunder": {"Easy": (4.5, 30), "Hard": (3, 30)},
-    "Starpilot": {"Easy": (2.5, 64), "Hard": (1.5, 35)},
-}
+
+def print_run(run: Path) -> None:
+    scores = final_returns(read_episodes(run))
+    if read_config(run)["algorithm"].endswith("_gym"):
+        stop(f"{run} is a Gymnasium run; only Procgen has a range")
+    if scores.empty:
+        stop(f"{run} finished no episode, so it has no score")
+    for (task, split), score in scores.items():
+        if task.isdecimal():
+            stop(f"{run} is a pendulum run; only Procgen has a range")
+        normalised = normalised_score(score, task.partition(":")[0])
+        print(f"{run} {task} {split}: {score:.2f}, normalised {normalised:.4f}")
 
 
-def normalised_score(score: float, game: str) -> float:
-    """(R − r_min) / (r_max − r_min), unclipped, for a game named as --env-id takes it."""
-    if is_atari(env_id := resolve_env_id(game)):
-        stop(f"{env_id} is an Atari game; only Procgen has a range")
-    name = env_id.removesuffix("-v0")
-    low, high = RANGES[name[:-4]][name[-4:]]
-    return (score - low) / (high - low)
+def print_file(file: Path, mode: str | None, split: str | None, output: Path) -> None:
+    if (kind := output.suffix.lower()[1:]) not in ("png", "pdf", "svg"):
+        stop(f"--output must end in .png, .pdf or .svg, unlike {output}")
+    scores, unread = read_scores(file, mode, split)
+    sections = make_sections(scores)
+    print(report(sections), flush=True)
+    if unread:
+        print(f"Columns that were not read: {', '.join(map(repr, unread))}")
+    figure = draw_profiles(sections)
+
+    def save(unfinished: Path) -> None:
+        unfinished.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(unfinished, format=kind, dpi=150)
+
+    write_atomically(output, save)
+    print(f"Performance profiles: {output}")
 
 
-def main(runs: tuple[Path, ...], /) -> None:
-    """Print the final raw and normalised scores of finished Procgen runs."""
-    for run in runs:
-        for (task, split), score in final_returns(read_episodes(run)).items():
-            if task.isdecimal():
-                stop(f"{run} is a pendulum run; only Procgen has a range")
-            normalised = normalised_score(score, task.partition(":")[0])
-            print(f"{run} {task} {split}: {score:.2f}, normalised {normalised:.4f}")
+def main(
+    runs: tuple[Path, ...],
+    /,
+    mode: Literal["easy", "hard"] | None = None,
+    split: Literal["test", "train"] | None = None,
+    output: Path = Path("scores.png"),
+) -> None:
+    """Print finished Procgen runs' raw and normalised scores, or set a CSV's beside the paper's.
+
+    Args:
+        runs: run folders, or one CSV file with the columns game, seed and score
+        mode: the mode of a file's scores; easy unless this or a column says hard
+        split: the levels of a file's scores; test unless this or a column says train
+        output: where a file's performance profiles go, as PNG, PDF or SVG
+    """
+    paths = [Path(path).expanduser() for path in runs]
+    files = [path for path in paths if path.is_file() or path.suffix.lower() == ".csv"]
+    if not paths:
+        stop("give run folders, or a CSV file with the columns game, seed and score")
+    if files and len(paths) > 1:
+        stop(f"give {files[0]} alone; a method column lets one file hold several agents")
+    if files:
+        print_file(files[0], mode, split, output.expanduser())
+    elif mode or split:
+        stop("--mode and --split are for a CSV file; a run folder knows its own")
+    else:
+        for run in paths:
+            print_run(run)
 
 
 if __name__ == "__main__":

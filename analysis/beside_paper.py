@@ -1,0 +1,186 @@
+"""Someone's Procgen scores beside the published ones: by game, in aggregate, and as profiles."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from tabulate import tabulate
+
+from analysis import procgen_tables, style
+from analysis.intervals import (
+    Interval,
+    interquartile_mean,
+    mean_interval,
+    performance_profile,
+    probability_of_improvement,
+)
+from analysis.ranges import normalised_score
+
+__all__: list[str] = []
+
+
+class Source(NamedTuple):
+    """One published method."""
+
+    mode: str
+    title: str  # Methods with the same title were run on the same games.
+    name: str
+    table: procgen_tables.Printed
+    method: str
+
+
+SOURCES = [
+    Source("easy", "Table 5", "Rainbow", procgen_tables.EASY, "base"),
+    Source("easy", "Table 5", "Rainbow unigram", procgen_tables.EASY, "unigram"),
+    Source("easy", "Table 5", "Rainbow bigram", procgen_tables.EASY, "bigram"),
+    Source("hard", "Table 6", "Rainbow", procgen_tables.HARD, "base"),
+    Source("hard", "Table 6", "Rainbow bigram", procgen_tables.HARD, "bigram"),
+    Source("easy", "Table 7 and OpenAI", "PPO", procgen_tables.PPO, "base"),
+    Source("easy", "Table 7 and OpenAI", "PPO unigram", procgen_tables.PPO, "unigram"),
+    Source("easy", "Table 7 and OpenAI", "PPO bigram", procgen_tables.PPO, "bigram"),
+    Source("easy", "Table 7 and OpenAI", "OpenAI's PPO", procgen_tables.OPENAI_PPO, "base"),
+]
+
+Matrices = dict[str, pd.DataFrame]  # By method: runs × games. A published mean is a single run.
+
+
+class Panel(NamedTuple):
+    """Normalised scores on the games that all of its methods have."""
+
+    title: str
+    ours: Matrices
+    published: Matrices
+
+
+class Section(NamedTuple):
+    """All that a file says about one mode and split."""
+
+    title: str
+    raw: Matrices
+    normalised: Matrices
+    panels: list[Panel]
+
+
+def normalise(raw: pd.DataFrame, mode: str) -> pd.DataFrame:
+    return raw.apply(lambda column: normalised_score(column, f"{column.name} {mode}"))
+
+
+def make_panels(ours: Matrices, games: Sequence[str], mode: str, split: str) -> list[Panel]:
+    """One for each published table that has any of `games`, and one for all if none has all."""
+    tables: dict[str, Matrices] = {}
+    for source in SOURCES:
+        shared = [game for game in games if (game, split, source.method) in source.table]
+        if source.mode == mode and shared:
+            means = {game: [source.table[game, split, source.method][0]] for game in shared}
+            tables.setdefault(source.title, {})[source.name] = normalise(pd.DataFrame(means), mode)
+    panels, covered = [], False
+    for title, published in tables.items():
+        shared = list(next(iter(published.values())))
+        covered |= len(shared) == len(games)
+        own = {method: matrix[shared] for method, matrix in ours.items()}
+        panels.append(Panel(f"{title}: {len(shared)} of your {len(games)} games", own, published))
+    return panels if covered else [*panels, Panel(f"All {len(games)} of your games", ours, {})]
+
+
+def make_sections(scores: pd.DataFrame) -> list[Section]:
+    """From `read_scores`'s rows, whatever their order."""
+    sections = []
+    for (mode, split), rows in scores.sort_values("seed").groupby(["mode", "split"]):
+        rows = rows.assign(run=rows.groupby(["method", "game"]).cumcount())
+        raw = {
+            method: own.pivot(index="run", columns="game", values="score")
+            for method, own in rows.groupby("method")
+        }
+        normalised = {method: normalise(matrix, mode) for method, matrix in raw.items()}
+        panels = make_panels(normalised, sorted(set(rows["game"])), mode, split)
+        sections.append(Section(f"{mode.title()} mode, {split} levels", raw, normalised, panels))
+    return sections
+
+
+def as_text(rows: list[list[str]], headers: list[str]) -> str:
+    align = ["left"] + ["right"] * (len(headers) - 1)
+    return tabulate(rows, headers, disable_numparse=True, colalign=align)
+
+
+def by_game(section: Section) -> str:
+    """The mean of our raw scores, then everyone's normalised ones."""
+    headers, columns = ["\ngame"], []
+    for method, raw in section.raw.items():
+        headers += [f"{method}\nraw", f"{method}\nnormalised"]
+        columns += [raw.mean(), section.normalised[method].mean()]
+    for panel in section.panels:
+        for name, matrix in panel.published.items():
+            headers.append(name.replace(" ", "\n") if " " in name else f"{name}\nbase")
+            columns.append(matrix.mean())
+    rows = [
+        [game, *(f"{column[game]:z.3f}" if game in column else "" for column in columns)]
+        for game in columns[0].index
+    ]
+    return as_text(rows, headers)
+
+
+def with_bounds(interval: Interval) -> str:
+    bounds = "" if np.isnan(interval.low) else f" [{interval.low:z.3f}, {interval.high:z.3f}]"
+    return f"{interval.mean:z.3f}{bounds}"
+
+
+def aggregates(panel: Panel) -> str:
+    """For each method: its mean, its IQM, and the chance that each of our methods beats it."""
+    methods = [(name, str(len(matrix)), matrix) for name, matrix in panel.ours.items()]
+    methods += [(name, "published", matrix) for name, matrix in panel.published.items()]
+    rows = []
+    for name, seeds, matrix in methods:
+        row = [name, seeds, with_bounds(mean_interval(matrix.mean(axis=1)))]
+        row.append(with_bounds(interquartile_mean(matrix)))
+        # Twice the same published mean: resampling leaves it fixed, and our runs give an interval.
+        rival = pd.concat([matrix, matrix]) if seeds == "published" else matrix
+        for own in panel.ours.values():
+            row.append("" if own is matrix else with_bounds(probability_of_improvement(own, rival)))
+        rows.append(row)
+    chances = [f"P({method} beats it)" for method in panel.ours]
+    return as_text(rows, ["method", "seeds", "mean", "IQM", *chances])
+
+
+def report(sections: Sequence[Section]) -> str:
+    parts = []
+    for section in sections:
+        parts += [f"{section.title}\n{'=' * len(section.title)}", by_game(section)]
+        for panel in section.panels:
+            parts.append(f"{panel.title}\n{aggregates(panel)}")
+    parts.append(
+        "Published figures are normalised, and count as one run a game: their mean.\n"
+        "Intervals are 95%, over your seeds alone: Student's t for the mean, else a stratified\n"
+        "bootstrap, which is too narrow with few seeds."
+    )
+    return "\n\n".join(parts)
+
+
+def draw_profiles(sections: Sequence[Section]) -> Figure:
+    """For each panel, the share of runs whose normalised score is above each threshold."""
+    panels = [(section.title, panel) for section in sections for panel in section.panels]
+    methods = sorted({method for section in sections for method in section.raw})
+    figure, all_axes = style.panels(len(panels), 2, width=5.6, height=3.2)
+    for axes, (title, panel) in zip(all_axes, panels, strict=True):
+        values = pd.concat([*panel.ours.values(), *panel.published.values()]).to_numpy()
+        x = np.linspace(min(values.min(), 0) - 0.05, max(values.max(), 1) + 0.05, 300)
+        lines = []
+        for method, matrix in panel.ours.items():
+            share, low, high, _ = np.transpose(performance_profile(matrix, x))
+            index = methods.index(method)
+            look = {"color": style.COLOURS[index], "marker": style.MARKERS[index], "markevery": 30}
+            lines += axes.plot(x, share, lw=1.8, ms=4, zorder=3, **look)
+            axes.fill_between(x, low, high, color=style.COLOURS[index], alpha=0.15, lw=0)
+        for matrix, dash in zip(panel.published.values(), style.DASHES, strict=False):
+            shares = [point.mean for point in performance_profile(matrix, x)]
+            lines += axes.plot(x, shares, color="0.4", ls=dash, lw=1)
+        labels = [*panel.ours, *(f"{name}, published" for name in panel.published)]
+        legend = axes.legend(
+            lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)  # A method's name may have dollar signs.
+        axes.set_title(f"{title}\n{panel.title}", fontsize=10)
+        axes.set(xlabel="normalised score τ", ylabel="share of runs above τ", ylim=(-0.02, 1.02))
+    return figure
