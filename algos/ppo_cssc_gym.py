@@ -25,6 +25,7 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import KW_ONLY, asdict, dataclass, fields
@@ -389,7 +390,8 @@ class FlatEnvPool:
             self.pool = envpool.make_gymnasium(task["env_id"], env_seed=seeds, **sizes)
         if self.pool.config["max_num_players"] > 1:
             stop(f"{task['name']} has several players; this script trains one")
-        self.observation_space = self.pool.observation_space
+        with warnings.catch_warnings(action="ignore"):  # That its bounds are rounded to float32.
+            self.observation_space = self.pool.observation_space
         self.action_space = self.pool.action_space
 
     def flatten(self, batch: Any) -> np.ndarray:
