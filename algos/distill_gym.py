@@ -81,6 +81,8 @@ class Args:
     """resume --run-dir from a checkpoint that another version of this file wrote"""
     cuda: bool = True
     """use a GPU if there is one"""
+    require_cuda: bool = False
+    """stop if there is no usable GPU, instead of training on the CPU"""
     exp_name: str = algorithm
     """a name for the experiment, which goes into the default run folder's"""
     track: bool = False
@@ -96,7 +98,6 @@ class Args:
         check_range(self, "positive", "batch_size", "train_frequency")
         check_range(self, "0 or more", "seed", "learning_starts", "final_episodes")
         check_range(self, "0 or more", "checkpoint_seconds")
-        check_at_most(self, batch_size=16_384, final_episodes=100_000)
         if not 1 <= len(self.experts) <= 256:
             stop(f"--experts takes from 1 to 256 run folders, not {len(self.experts)}")
         self.experts = tuple(Path(folder).expanduser() for folder in self.experts)
@@ -433,12 +434,6 @@ def load_gym_experts(
     return experts, tasks, digests
 
 
-def check_at_most(args: Args, **limits: int) -> None:
-    for name, limit in limits.items():
-        if (value := getattr(args, name)) > limit:
-            stop(f"--{name.replace('_', '-')} must be at most {limit:,}, not {value:,}")
-
-
 def stop(message: str) -> NoReturn:
     raise SystemExit(f"error: {message}")
 
@@ -451,25 +446,45 @@ def stop_on(errors: Any, message: str) -> Iterator[None]:
         stop(f"{message} ({getattr(error, 'strerror', '') or str(error).partition(chr(10))[0]})")
 
 
+# Far above the papers' sizes. They turn a slip of the finger into a refusal instead of a hang.
+SIZE_LIMITS = (
+    {"num_envs": 4_096, "num_steps": 100_000, "batch_size": 16_384, "repetitions": 10_000}
+    | {"n_step": 1_000, "cssc_ngram": 1_000, "update_epochs": 1_000}
+    | {"eval_episodes": 1_000_000, "final_episodes": 1_000_000}
+)
+
+
 def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *names: str) -> None:
     for name in names:
         if (value := getattr(args, name)) is not None:
+            most = SIZE_LIMITS.get(name, 2**31 - 1)
             holds, wording = {
-                "positive": (0 < value < 2**31, "above 0 and below 2³¹"),
-                "0 or more": (0 <= value < 2**31, "from 0 to 2³¹"),
+                "positive": (0 < value <= most, f"above 0 and at most {most:,}"),
+                "0 or more": (0 <= value <= most, f"from 0 to {most:,}"),
                 "share": (0 <= value <= 1, "between 0 and 1"),
             }[kind]
             if not holds:
                 stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
 
 
-def require_memory(needed: int) -> None:
-    """Against the machine's memory, or a container's limit if that is lower."""
-    limits = [file.read_text().strip() for file in Path("/sys/fs/cgroup").glob("memory.max")]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    present = min([physical, *(int(limit) for limit in limits if limit != "max")])
-    if needed > present:
-        stop(f"the replay needs {needed / 1e9:.1f} GB, of {present / 1e9:.1f}: lower --buffer-size")
+def memory_limit(root: Path = Path("/")) -> int:
+    """Bytes: the least of the machine's, the Slurm job's, and each enclosing cgroup's."""
+    slurm = os.environ.get
+    per_cpu = int(slurm("SLURM_MEM_PER_CPU", 0)) * int(slurm("SLURM_CPUS_ON_NODE", 1))
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits += [2**20 * int(slurm("SLURM_MEM_PER_NODE", per_cpu))]
+    groups = text_of(root / "proc/self/cgroup")
+    for v1, group in re.findall(r"^\d+:(memory)?:/(.*)", groups, re.MULTILINE):
+        name = "memory.limit_in_bytes" if v1 else "memory.max"
+        for folder in (Path(group), *Path(group).parents):
+            text = text_of(root / "sys/fs/cgroup" / v1 / folder / name)
+            limits += map(int, re.findall(r"\d+", text))
+    return min(limit for limit in limits if limit)
+
+
+def require_memory(needed: int, what: str = "the replay", flags: str = "--buffer-size") -> None:
+    if needed > (limit := memory_limit()):
+        stop(f"{what} needs {needed / 1e9:.1f} GB, of {limit / 1e9:.1f}: lower {flags}")
 
 
 def to_chunks(array: np.ndarray) -> list[Tensor]:
@@ -491,8 +506,12 @@ def stacked_replays(count: int, capacity: int, agents: int, width: int) -> list[
 
 
 FORMAT_VERSION = 1
+RESULT_FILES = ("episodes.csv", "model.safetensors", "states.npz")
 LOGGING_FLAGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity"}
-MACHINE_FLAGS = {"cuda", "compile", "cuda_graphs", "checkpoint_seconds", "allow_edited_script"}
+MACHINE_FLAGS = {
+    *("cuda", "require_cuda", "compile", "cuda_graphs", "cudnn_benchmark"),
+    *("checkpoint_seconds", "allow_edited_script"),
+}
 
 
 def as_json(value: Any) -> Any:
@@ -510,19 +529,36 @@ def run_settings(args: Args) -> dict[str, Any]:
     return dict(as_json(settings))
 
 
+def text_of(system_file: Path) -> str:
+    return system_file.read_text() if os.access(system_file, os.R_OK) else ""
+
+
+def choose_device(args: Args) -> torch.device:
+    build = f"PyTorch {torch.__version__}"
+    if args.cuda and torch.cuda.is_available():
+        with stop_on(RuntimeError, f"{build} cannot run on this GPU; --no-cuda uses the CPU"):
+            torch.ones(1, device="cuda").item()  # A card too old for the build is "available" too.
+        print(f"device: cuda, {torch.cuda.get_device_name()}")
+        return torch.device("cuda")
+    cause = f"{build} finds no usable GPU (see nvidia-smi)" if args.cuda else "--no-cuda is given"
+    if args.require_cuda:
+        stop(f"--require-cuda is given, but {cause}")
+    if args.cuda and (shutil.which("nvidia-smi") or Path("/dev/nvidiactl").exists()):
+        print(f"warning: using the CPU on a machine with NVIDIA's driver: {cause}", file=sys.stderr)
+    print("device: cpu")
+    return torch.device("cpu")
+
+
 def provenance(device: torch.device) -> dict[str, Any]:
     git = ["git", "-C", str(Path(__file__).parent), "rev-parse", "HEAD"]
-    commit = shutil.which("git") and subprocess.run(git, capture_output=True, text=True).stdout
+    head = shutil.which("git") and subprocess.run(git, capture_output=True, text=True).stdout
+    commit = (head or os.environ.get("GIT_COMMIT", "")).strip() or None
     packages = [name for name in ("torch", "numpy", "envpool") if name in sys.modules]
     versions = {"python": platform.python_version()} | {p: metadata.version(p) for p in packages}
-    cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cpu = re.search(r"model name\s*: (.*)", text_of(Path("/proc/cpuinfo")))
     hardware = {"cpu": cpu[1] if cpu else platform.machine(), "threads": torch.get_num_threads()}
     hardware["gpu"] = torch.cuda.get_device_name(device) if device.type == "cuda" else None
-    return {
-        "git_commit": (commit or "").strip() or None,
-        "versions": versions,
-        "hardware": hardware,
-    }
+    return {"git_commit": commit, "versions": versions, "hardware": hardware}
 
 
 @contextmanager
@@ -544,8 +580,23 @@ def read(path: Path, reader: Callable[[Path], Any]) -> Any:
         return reader(path)
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    return dict(read(path, lambda file: dict(json.loads(file.read_bytes()))))
+
+
+def sha256_of(path: Path) -> str:
+    return hashlib.sha256(read(path, Path.read_bytes)).hexdigest()
+
+
+def require_intact(path: Path) -> None:
+    """Compare a finished run's file with its digest, if result.json has one."""
+    recorded = read_json(path.with_name("result.json")).get("sha256", {})
+    if path.name in recorded and sha256_of(path) != recorded[path.name]:
+        stop(f"{path} has changed since its run finished: restore it, or train in a new folder")
+
+
 def read_config(folder: Path) -> dict[str, Any]:
-    config = dict(read(folder / "config.json", lambda file: dict(json.loads(file.read_bytes()))))
+    config = read_json(folder / "config.json")
     if (found := config.get("format_version")) != FORMAT_VERSION:
         stop(f"{folder} has format version {found}; this script reads version {FORMAT_VERSION}")
     return config
@@ -554,17 +605,17 @@ def read_config(folder: Path) -> dict[str, Any]:
 class Run(ExitStack):
     """A locked run folder. `step`, `notes` and whatever is attached survive an interruption."""
 
+    keeps_episodes = False  # Whether the training episodes under way survive one too.
+
     def __init__(self, args: Args, total_steps: int, **more_settings: Any) -> None:
         super().__init__()
         self.args, self.total_steps = args, total_steps
         self.settings = run_settings(args) | more_settings
-        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
-        self.sha256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+        self.sha256 = sha256_of(Path(__file__))
         digest = hashlib.sha256(f"{self.settings}{self.sha256}".encode()).hexdigest()[:10]
         name = f"{self.settings.get('env_id', '')}__{args.exp_name}__{args.seed}__{digest}"
-        self.dir = Path(
-            args.run_dir or Path("runs", name.lstrip("_").replace("/", "-"))
-        ).expanduser()
+        default = Path("runs", name.lstrip("_").replace("/", "-"))
+        self.dir = Path(args.run_dir or default).expanduser()
         self.checkpoint, self.signal = self.dir / "checkpoint.pt", 0
 
     def begin(self) -> bool:
@@ -582,7 +633,7 @@ class Run(ExitStack):
             new = self.settings | {"algorithm": Args.algorithm}
             # A keyword's default may have been edited since, so compare the values themselves.
             keywords = {field.name for field in fields(Args) if field.kw_only} - LOGGING_FLAGS
-            for name in keywords & config["args"].keys():
+            for name in (keywords - MACHINE_FLAGS) & config["args"].keys():
                 old[name], new[name] = config["args"][name], as_json(getattr(self.args, name))
             if names := [name for name in old | new if old.get(name) != new.get(name)]:
                 changes = "; ".join(f"{n} was {old.get(n)}, is now {new.get(n)}" for n in names)
@@ -594,11 +645,14 @@ class Run(ExitStack):
         if (self.dir / "result.json").exists():
             for weights in self.dir.glob("model.safetensors"):
                 read(weights, safetensors.torch.load_file)
+            for name in RESULT_FILES:
+                require_intact(self.dir / name)
             self.checkpoint.unlink(missing_ok=True)
             if read_config(self.dir)["script_sha256"] != self.sha256:
                 print("warning: another version of this script began that run", file=sys.stderr)
             print(f"{self.dir} is finished")
             return False
+        self.device = choose_device(self.args)
         self.saved: dict[str, Any] = {"step": 0, "notes": {}, "resumes": [], "seconds": 0}
         if self.checkpoint.exists():
             load = partial(torch.load, map_location="cpu", weights_only=True)
@@ -647,13 +701,10 @@ class Run(ExitStack):
             self.callback(wandb.init(**where, **about).finish)
         if not logged:
             config = {"format_version": FORMAT_VERSION, "algorithm": Args.algorithm}
-            config |= {
-                "args": asdict(args),
-                "settings": self.settings,
-                "script_sha256": self.sha256,
-            }
+            config |= {"args": asdict(args), "settings": self.settings}
+            config |= {"script_sha256": self.sha256} | provenance(self.device)
             with writing(self.dir / "config.json") as file:
-                file.write_text(json.dumps(config | provenance(self.device), indent=1, default=str))
+                file.write_text(json.dumps(config, indent=1, default=str))
         self.csv = self.enter_context((self.dir / "episodes.csv").open("a", newline=""))
         if self.csv.tell() < logged:
             stop(f"{self.csv.name} is shorter than when the checkpoint was saved")
@@ -674,9 +725,8 @@ class Run(ExitStack):
     def log(self, group: str, **values: Any) -> None:
         """Send each value's mean to TensorBoard, as group/name."""
         for name, value in values.items():
-            self.board.add_scalar(
-                f"{group}/{name}", torch.as_tensor(value).double().mean(), self.step
-            )
+            mean = torch.as_tensor(value).double().mean()
+            self.board.add_scalar(f"{group}/{name}", mean, self.step)
         self.board.add_scalar("charts/SPS", self.step / self.seconds()[0], self.step)
 
     def require_finite(self, loss: float) -> None:
@@ -711,11 +761,17 @@ class Run(ExitStack):
         os.fsync(self.csv.fileno())
         weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
         with writing(self.dir / "model.safetensors") as file:
-            file.write_bytes(safetensors.torch.save(weights, {"about": json.dumps(about)}))
+            file.write_bytes(safetensors.torch.save(weights, {"about": json.dumps(as_json(about))}))
         wall, cpu = self.seconds()
         result = {"scores": scores, "steps": self.step, "wall_seconds": wall, "cpu_seconds": cpu}
+        result["resumes"] = resumes = self.saved["resumes"]
+        # Long episodes are the likeliest to be cut, which biases the training returns nearby.
+        cuts = {resume["step"] for resume in resumes} - {0, self.step}
+        result["episodes_cut_at"] = [] if self.keeps_episodes else sorted(cuts)
+        files = [self.dir / name for name in RESULT_FILES]
+        result["sha256"] = {file.name: sha256_of(file) for file in files if file.exists()}
         with writing(self.dir / "result.json") as file:
-            file.write_text(json.dumps(result | {"resumes": self.saved["resumes"]}, indent=1))
+            file.write_text(json.dumps(result, indent=1))
         self.checkpoint.unlink(missing_ok=True)
         self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
 
@@ -731,7 +787,8 @@ def read_expert(folder: Path, algorithm: str) -> tuple[dict[str, Tensor], dict[s
     path = folder / "model.safetensors"
     with read(path, partial(safetensors.safe_open, framework="pt")) as file:
         about = json.loads(file.metadata()["about"])
-    return safetensors.torch.load_file(path), about, hashlib.sha256(path.read_bytes()).hexdigest()
+    require_intact(path)
+    return safetensors.torch.load_file(path), about, sha256_of(path)
 
 
 def log_episodes(run: Run, task: dict[str, Any], split: str, episodes: list[Any]) -> float | None:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -39,7 +40,7 @@ class Score(NamedTuple):
 def read_text(path: Path) -> str:
     if path.stat().st_size > MOST_BYTES:
         stop(f"{path} is larger than the limit of {MOST_BYTES:,} bytes")
-    return path.read_text("utf-8-sig", errors="replace")
+    return unicodedata.normalize("NFC", path.read_text("utf-8-sig", errors="replace"))
 
 
 def find_columns(cells: list[str]) -> dict[str, int]:
@@ -124,7 +125,7 @@ def read_scores(path: Path, mode: str | None, split: str | None) -> tuple[pd.Dat
         if name.lower() in [header[i].lower() for i in columns.values()]:
             stop(f"{path} has two columns named {name!r}")
     width = max(i for i, name in enumerate(header) if name) + 1
-    scores, lines = [], dict[tuple[object, ...], int]()
+    scores, lines, spellings = [], dict[tuple[object, ...], int](), dict[str, str]()
     for line, cells in rows:
         if cells == header:  # Two files, joined.
             continue
@@ -133,6 +134,7 @@ def read_scores(path: Path, mode: str | None, split: str | None) -> tuple[pd.Dat
                 stop("more cells than the header has: quote a decimal comma, or use semicolons")
             cells += [""] * width
             score = parse_row({name: cells[i] for name, i in columns.items()}, mode, split)
+            score = score._replace(method=spellings.setdefault(score.method.lower(), score.method))
             if (first := lines.setdefault(score[:-1], line)) != line:
                 again = f"{score.game} has seed {score.seed!r} on line {first} too"
                 stop(f"{again}: tell them apart by a method, split or mode column")

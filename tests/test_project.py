@@ -9,7 +9,16 @@ from collections import defaultdict
 
 import pytest
 
-from tests.support import ROOT, SCRIPTS
+from algos import confounders, distill_gym, ppo_cssc_gym
+from tests import support
+from tests.support import ROOT
+
+SCRIPTS = support.SCRIPTS | {"ppo_cssc_gym": ppo_cssc_gym, "distill_gym": distill_gym}
+STANDALONE = SCRIPTS | {"confounders": confounders}
+
+
+def test_these_rules_cover_every_file_of_algos():
+    assert {path.stem for path in ROOT.glob("algos/[!_]*.py")} == set(STANDALONE)
 
 
 def imports(path):
@@ -21,7 +30,7 @@ def imports(path):
 
 def test_definitions_that_share_a_name_are_identical():
     versions = defaultdict(lambda: defaultdict(list))
-    for name in SCRIPTS:
+    for name in STANDALONE:
         source = (ROOT / "algos" / f"{name}.py").read_text()
         lines = source.splitlines()
         for node in ast.parse(source).body:
@@ -34,7 +43,7 @@ def test_definitions_that_share_a_name_are_identical():
     assert {name: list(texts.values()) for name, texts in versions.items() if len(texts) > 1} == {}
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.parametrize("name", STANDALONE)
 def test_a_script_imports_only_what_its_header_lists(name):
     path = ROOT / "algos" / f"{name}.py"
     header = re.search(r"# /// script\n(.*?)# ///", path.read_text(), re.DOTALL)[1]
@@ -59,6 +68,11 @@ def test_the_algorithm_comes_first(name):
     assert (
         source.index("\ndef train(") < source.index("\n# Plumbing") < source.index("\nclass Run(")
     )
+
+
+def test_the_short_script_is_no_longer_than_cleanrls_ppo():
+    source = (ROOT / "algos" / "ppo_cssc_gym.py").read_text()
+    assert source.partition("\n# Plumbing")[0].count("\n") <= 312  # At its commit fe8d8a03.
 
 
 # Each may import those before it.
@@ -90,7 +104,7 @@ def test_imports_flow_one_way():
 def test_nothing_takes_a_utility_from_a_training_script():
     taken = {tuple(name.split(".")) for _, name in dotted_imports() if name.startswith("algos.")}
     names = {(parts[1], parts[2]) for parts in taken if len(parts) == 3}
-    assert {name for script, name in names if name not in SCRIPTS[script].__all__} == SCIENCE
+    assert {name for script, name in names if name not in STANDALONE[script].__all__} == SCIENCE
 
 
 def test_the_pendulum_study_does_not_import_envpool(tmp_path):

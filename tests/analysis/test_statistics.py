@@ -5,7 +5,9 @@ from scipy import stats
 from analysis.intervals import (
     difference_interval,
     interquartile_mean,
+    main,
     mean_interval,
+    performance_profile,
     probability_of_improvement,
 )
 from analysis.scores import normalised_score
@@ -37,6 +39,48 @@ def test_the_bootstrap_resamples_runs_and_not_games():
 
 def test_probability_of_improvement_averages_games_and_halves_ties():
     assert probability_of_improvement([[1, 5], [2, 5]], [[1, 9], [0, 9]]).mean == (3.5 / 4 + 0) / 2
+
+
+def test_probability_of_improvement_counts_every_pair_of_unequal_arms():
+    ours, theirs = np.split(np.random.default_rng(0).integers(4, size=(8, 3)), [5])
+    wins = [(a > b) + (a == b) / 2 for a in ours for b in theirs]
+    mean, low, high, runs = probability_of_improvement(ours, theirs)
+    assert (mean, runs) == (pytest.approx(np.mean(wins)), 3)
+    assert low < mean < high
+
+
+def test_a_profile_is_the_share_of_scores_above_each_threshold():
+    profile = performance_profile([[0, 2], [1, 2]], [-1, 0, 1, 2])
+    assert [point[:3] for point in profile] == [(1, 1, 1), (0.75, 0.5, 1), (0.5,) * 3, (0, 0, 0)]
+
+
+@pytest.mark.parametrize(
+    ("scores", "message"),
+    [
+        ([[1, 2], [3, np.nan]], "has nan for run 1 on game 1"),
+        ([[1, 2], [3]], "a score for every run on every game"),
+        ([1, 2, 3], r"must be \[runs, games\]"),
+        ([[]], "at least 1 × 1"),
+        (np.zeros((5_001, 2)), "may hold 10,000 numbers"),
+    ],
+)
+def test_aggregates_name_what_is_wrong_with_their_scores(scores, message):
+    with pytest.raises(ValueError, match=message):
+        interquartile_mean(scores)
+    with pytest.raises(ValueError, match=message):
+        performance_profile(scores, [0])
+    with pytest.raises(ValueError, match=f"baseline.*{message}"):
+        probability_of_improvement([[1, 2]], scores)
+
+
+def test_probability_of_improvement_needs_as_many_games_on_both_sides():
+    with pytest.raises(ValueError, match="scores has 3 games and baseline 1"):
+        probability_of_improvement([[1, 2, 3]], [[2]])
+
+
+def test_the_command_refuses_a_score_that_is_not_a_number():
+    with pytest.raises(SystemExit, match="finite number"):
+        main((1, 2), baseline=(1, np.nan))
 
 
 def test_scores_are_normalised_by_game_and_mode_and_not_clipped():

@@ -1,0 +1,128 @@
+"""`python -m analysis.scores my.csv`."""
+
+import re
+
+import pytest
+import tyro
+
+from algos import ppo_cssc_gym
+from analysis.beside_paper import make_sections, report
+from analysis.score_file import read_scores
+from analysis.scores import main
+
+# Normalised: 0.25 and 0.5 on Bigfish, 0.75 and 1 on Coinrun.
+CLEAN = "game,seed,score\nbigfish,1,10.75\nbigfish,2,20.5\ncoinrun,1,8.75\ncoinrun,2,10\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, mode=None, split=None, encoding="utf-8"):
+        (tmp_path / "my.csv").write_bytes(text.encode(encoding))
+        return read_scores(tmp_path / "my.csv", mode, split)[0]
+
+    return read
+
+
+def words(scores):
+    """The report's lines, with single spaces."""
+    return [" ".join(line.split()) for line in report(make_sections(scores)).splitlines()]
+
+
+def test_the_tables_have_hand_worked_values(read):
+    lines = words(read(CLEAN))
+    assert lines[0] == "Easy mode, test levels"
+    # Table 7's PPO has 1.45 and 6.35 on the test levels: (1.45 − 1) / 39 and (6.35 − 5) / 5.
+    assert "Bigfish 15.625 0.375 0.312 0.356 0.408 0.012 0.059 0.034 0.093" in lines
+    assert "Coinrun 9.375 0.875 0.270 0.232 0.024 0.746" in lines
+    assert "PPO published 0.141 0.141 1.000 [1.000, 1.000]" in lines
+    # The seeds' means are 0.5 and 0.75, and t is 12.706 with one degree of freedom.
+    assert "yours 2 0.625 [-0.963, 2.213] 0.625 [0.500, 0.750]" in lines
+    assert "Table 5: 1 of your 2 games" in lines
+    assert "Rainbow published 0.312 0.312 0.500 [0.000, 1.000]" in lines
+
+
+def test_a_flag_a_column_or_a_name_says_hard(read):
+    files = [
+        read("game,seed,score\nbigfish,1,10\nmaze,1,7", mode="hard", split="train"),
+        read("game,seed,score,mode,split\nbigfish,1,10,Hard,train\nmaze,1,7,hard,Train"),
+        read("env_id,seed,score\nBigfishHard-v0,1,10\nmaze hard,1,7", split="train"),
+    ]
+    assert words(files[0]) == words(files[1]) == words(files[2])
+    assert "Bigfish 10.000 0.250 0.047 0.180" in words(files[0])  # Table 6's 1.88 and 7.22, of 40.
+    assert "All 2 of your games" in words(files[0])  # Table 6 has no Maze.
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        re.sub(r"(\d+)\.(\d+)", r'"\1,\2"', CLEAN),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.upper().replace(",", " , "),
+        CLEAN.replace("\n", "\n,,\n\n"),
+        "Scores, by game; 2026\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("coinrun,1,", "game,seed,score\nCoinRun,1.0,"),
+        "".join(f"{i},{line},\n" for i, line in enumerate(CLEAN.splitlines())),
+    ],
+)
+def test_a_spreadsheets_file_reads_as_the_clean_one(text, read):
+    assert read(text).equals(read(CLEAN))
+
+
+def test_the_order_of_rows_changes_nothing(read):
+    header, *rows = CLEAN.splitlines()
+    assert words(read("\n".join([header, *rows[1:], rows[0]]))) == words(read(CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("10.75", "10,75"), "line 2: more cells than the header"),
+        (CLEAN.replace("10.75", "NaN"), "line 2: the score is 'NaN'"),
+        (CLEAN.replace("10.75", "1075"), "line 2: .* decimal mark"),
+        (CLEAN.replace(",10.75", ""), "line 2: the score is empty"),
+        (CLEAN.replace("coinrun", "conrun"), "line 4: unknown game 'conrun'.*Coinrun"),
+        (CLEAN.replace("coinrun", "pong"), "line 4: Pong-v5 is an Atari game"),
+        (CLEAN + "Bigfish,01,3", "line 6: Bigfish has seed '1' on line 2 too"),
+        (CLEAN + "bigfish,3,3", "as many seeds, but Bigfish has 3 and Coinrun 2"),
+        (CLEAN.replace("seed,", ""), "no row that names the columns game, seed and score"),
+        ("game,seed,score,Score\nmaze,1,2,3", "two columns named 'Score'"),
+        ("game,seed,score\n", "no scores below its header"),
+        ("game,seed,score,mode\nmaze,1,2,extreme", "the mode is 'extreme', not easy or hard"),
+        ("game,seed,score,mode\nMazeHard-v0,1,2,easy", "name says hard but the column says easy"),
+        ("game,seed,score\n" + "".join(f"maze,{n},1\n" for n in range(101)), "limit is 100"),
+    ],
+)
+def test_an_ambiguous_file_gets_a_message_that_names_the_cause(text, message, read):
+    with pytest.raises(SystemExit, match=message):
+        read(text)
+
+
+def test_the_command_draws_methods_names_as_they_are_written(tmp_path, capsys):
+    file, figure = tmp_path / "my.csv", tmp_path / "new" / "profile.svg"
+    file.write_text("method,game,seed,score,notes\n_a $x^$,ninja,1,5,\n<b>,ninja,1,4,\n")
+    tyro.cli(main, args=[str(file), "--output", str(figure)])
+    printed = capsys.readouterr().out
+    assert re.search(r"<b> +1 +0.077 +0.077 +1.000\n", printed)
+    assert "not read: 'notes'" in printed
+    assert "<!-- _a $x^$ -->" in figure.read_text()
+    assert "<!-- &lt;b&gt; -->" in figure.read_text()
+
+
+def test_the_table_is_printed_though_the_figure_cannot_be_written(tmp_path, capsys):
+    (tmp_path / "my.csv").write_text("game,seed,score\nninja,1,5")
+    with pytest.raises(SystemExit, match="cannot write"):
+        main((tmp_path / "my.csv",), output=tmp_path / "my.csv" / "profile.png")
+    assert "Ninja" in capsys.readouterr().out
+
+
+def test_nothing_to_score_gets_a_message(tmp_path):
+    with pytest.raises(SystemExit, match="give run folders, or a CSV file"):
+        main(())
+    with pytest.raises(SystemExit, match=r"cannot read .*absent\.csv"):
+        main((tmp_path / "absent.csv",))
+    args = ppo_cssc_gym.Args(total_timesteps=1, num_steps=2, final_episodes=1, run_dir=tmp_path)
+    with pytest.raises(SystemExit, match="is a Gymnasium run"):
+        main((ppo_cssc_gym.train(args),))
