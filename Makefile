@@ -5,6 +5,9 @@ Targets
   reproduce-controls                    the experiments that neither paper ran
   reproduce-learning                    small-scale evidence that each pixel script learns
   reproduce-baselines                   our baselines against published curves (for a GPU)
+  reproduce-sensitivity                 the pendulum under each choice that its paper leaves open
+  verify                                check the recorded results, in a few minutes
+  export FILE=…, import FILE=…          move measurements between results folders
   list                                  every target and its cost
   plan TARGET=table2                    a target's jobs, done and to do, with their cost
   report                                one HTML page from the measurements that exist
@@ -16,7 +19,7 @@ Variables
   SCALE      smoke, quick (default), mini, core or paper
   PAPER      distill or cssc, where both have the target
   GAMES      only these games, such as GAMES="bigfish, pong"
-  SEEDS      how many seeds
+  SEEDS      how many seeds, or which, such as 4-5
   BUDGET     a fraction of the scale's steps
   JOBS       jobs at once (default: one for each core, or four for each GPU)
   DEVICE     auto (default), cpu or cuda
@@ -30,7 +33,7 @@ Variables
 endef
 
 # These reach the commands through the environment, so that neither make nor a shell reads them.
-_VARIABLES := SCALE PAPER GAMES SEEDS BUDGET JOBS DEVICE EXECUTOR PROFILE MINUTES EDITED PRECISION RESULTS TARGET
+_VARIABLES := SCALE PAPER GAMES SEEDS BUDGET JOBS DEVICE EXECUTOR PROFILE MINUTES EDITED PRECISION RESULTS TARGET FILE
 $(foreach v,$(_VARIABLES),$(eval override $(v) := $$(value $(v))))
 export _HELP $(_VARIABLES)
 _flag = $${$(1):+"--$(2)=$$$(1)"}
@@ -44,7 +47,7 @@ _VENV ?= .venv
 _BIN := $(_VENV)/bin
 _READY := $(_VENV)/.ready
 
-.PHONY: help setup list plan report audit test lint bench docker-build
+.PHONY: help setup list plan report audit verify export import test lint bench docker-build
 help:
 	@printf '%s\n' "$$_HELP"
 
@@ -64,6 +67,12 @@ reproduce-%: $(_READY)
 
 list report audit: $(_READY)
 	@$(_BIN)/python -m reproduce $@ $(_FLAGS)
+
+verify: $(_READY)
+	@$(_BIN)/python -m reproduce verify
+
+import export: $(_READY)
+	@$(_BIN)/python -m reproduce $(_FLAGS) -- $@ "$$FILE"
 
 plan: $(_READY)
 	@$(_BIN)/python -m reproduce plan "$$TARGET" $(_FLAGS)

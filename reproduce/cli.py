@@ -2,81 +2,42 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from textwrap import fill
 
 import tyro
-from tabulate import tabulate
 
 from analysis.files import stop
-from reproduce.measures import logs, store
-from reproduce.model.jobs import Job, Measurement, unfinished
-from reproduce.model.request import Request, choose
+from reproduce.measures import store
+from reproduce.model.request import Request, choose, parse_seeds
 from reproduce.model.target import Target
+from reproduce.output import record, sweep
+from reproduce.output.exchange import export_measurements, import_measurements
 from reproduce.output.findings import what_was_found
 from reproduce.output.outcome import Outcome
-from reproduce.output.record import record
 from reproduce.output.report import write_report
 from reproduce.output.tables import as_markdown
+from reproduce.output.verify import verify
 from reproduce.papers.audit import audit, record_blind_play
 from reproduce.papers.catalogue import TARGETS, covered, require_games, select
-from reproduce.runner.cost import Speeds, duration, estimate, load_speeds, summary
-from reproduce.runner.execute import execute
+from reproduce.runner.complete import complete, read_logs
+from reproduce.runner.cost import load_speeds
+from reproduce.runner.grid import grid, load_script
 from reproduce.runner.machine import PRECISIONS, Machine
-from reproduce.runner.plan import describe_plan
-from reproduce.runner.precision import without_bfloat16
-from reproduce.runner.wanted import NOWHERE, in_turn
+from reproduce.runner.plan import describe_plan, list_targets
+from reproduce.runner.wanted import in_turn
+
+__all__ = ["command", "main"]
 
 
-def reads_log(job: Job) -> bool:
-    return isinstance(job, Measurement) and job.function.__module__ == logs.__name__
+def stop_for(failures: list[str]) -> None:
+    if failures:
+        stop("\n".join(dict.fromkeys(failures)))
 
 
-def read_logs(wanted: list[Measurement], results: Path) -> None:
-    """Make these measurements here: it takes less time than starting a process for each."""
-    for job in filter(reads_log, wanted):
-        if not job.mark(results).exists() and all(run.mark(results).exists() for run in job.after):
-            folders = [run.folder(results) for run in job.after]
-            store.measure(job.function, folders, job.options, job.mark(results), cuda=False)
-
-
-def list_targets(request: Request, speeds: Speeds) -> str:
-    rows = []
-    for target in TARGETS:
-        jobs = unfinished(in_turn([target], request), NOWHERE)
-        time = duration(sum(estimate(job, speeds).seconds for job in jobs))
-        rows.append(
-            [
-                target.paper,
-                target.name,
-                target.title,
-                time if target.covers(request) else "not covered",
-            ]
-        )
-    table = tabulate(
-        rows, ["PAPER", "target", "shows", f"one job at a time, SCALE={request.scale}"], "github"
-    )
-    return f"{table}\n\nTimes come from {speeds.source}. Targets share their runs."
-
-
-def reproduce(
-    targets: list[Target],
-    request: Request,
-    results: Path,
-    machine: Machine,
-    install_qt: bool,
-    edited: bool,
-) -> None:
-    speeds, wanted = load_speeds(results, machine.cuda), in_turn(targets, request, results)
-    jobs, waiting = [job for job in unfinished(wanted, results) if not reads_log(job)], list[str]()
-    if not machine.bfloat16:
-        jobs, waiting = without_bfloat16(jobs)
-    if jobs:
-        cost = f"{summary(jobs, speeds)} Times come from {speeds.source}. Logs: {results / 'logs'}"
-        print(fill(cost, 100, break_long_words=False, break_on_hyphens=False), file=sys.stderr)
-    failures = execute(jobs, results, machine, speeds, install_qt, edited) + waiting
+def show(targets: list[Target], request: Request, results: Path) -> list[str]:
+    """Print and write the targets. Returns what is wrong with any unsound measurements."""
     with store.locked(results):
-        read_logs(wanted, results)
         outcomes = [Outcome(target, request, results) for target in targets]
         for outcome in outcomes:
             files = outcome.write(results)
@@ -84,8 +45,19 @@ def reproduce(
             print(f"\n{outcome.markdown()}\nWritten to {files[0].parent}: {names}")
     if findings := what_was_found(outcomes):
         print(f"\n{findings}")
-    if failures:
-        stop("\n".join(failures))
+    mixed = [f"{each.target.label} mixes two trainings of a run" for each in outcomes if each.mixed]
+    return [fault for outcome in outcomes for fault in outcome.faults] + mixed
+
+
+def exchange(verb: str, names: list[str], results: Path) -> None:
+    files = [Path(name).expanduser() for name in names]
+    if not files or (verb == "export" and files[1:]):
+        stop(f"{verb} needs a file: reproduce {verb} lab.json.gz, or make {verb} FILE=lab.json.gz")
+    if verb == "export":
+        stop_for(export_measurements(results, files[0]))
+    else:
+        with store.locked(results):
+            stop_for(import_measurements(files, results))
 
 
 def command(
@@ -110,11 +82,11 @@ def command(
 
     Args:
         words: a target (table2, figure5, controls, learning, all); or plan TARGET, record TARGET,
-            report, audit or list
+            verify, report, audit, list, export FILE, import FILE or sweep --help
         scale: smoke, quick, mini, core or paper
         paper: only the targets of distill or of cssc
         games: only these games, separated by commas
-        seeds: how many seeds, instead of the scale's
+        seeds: how many seeds, instead of the scale's; or which, such as 4-5
         budget: the fraction of the scale's steps to train for
         jobs: how many jobs run at once; by default one for each core, or four for each GPU
         device: auto, cpu or cuda
@@ -131,13 +103,22 @@ def command(
     only_float32 = choose("PRECISION", precision, PRECISIONS) == "float32"
     request = replace(request, bfloat16=machine.bfloat16, only_float32=only_float32)
     resume_edited = choose("EDITED", edited, ("refuse", "resume")) == "resume"
-    verb, speeds = "".join(words[:1]).lower(), load_speeds(results, machine.cuda)
-    if verb in ("report", "audit", "list") and words[1:]:
+    verb, *rest = [word for word in words if word.strip()] or [""]
+    verb, speeds = verb.lower(), load_speeds(results, machine.cuda)
+    records = {"audit": record_blind_play, "code": record.record_code, "pages": record.record_pages}
+    if verb in ("report", "audit", "list", "verify") and rest:
         stop(f"{verb} takes no target")
     if verb == "audit":
         print(*map(as_markdown, audit()), sep="\n\n")
-    elif verb == "record" and words[1:] == ("audit",):
-        record_blind_play()
+    elif verb == "verify":
+        if not verify():
+            stop("the recorded results did not pass")
+    elif verb in ("export", "import"):
+        exchange(verb, rest, results)
+    elif verb == "record" and " ".join(rest) in records:
+        records[rest[0]]()
+    elif verb == "record" and rest[:1] == ["weights"]:
+        record.record_weights([Path(run).expanduser() for run in rest[1:]])
     elif verb == "list":
         print(list_targets(request, speeds))
     elif verb == "report":
@@ -145,22 +126,79 @@ def command(
             read_logs(in_turn(TARGETS, request, results), results)
             print(write_report(request, results, speeds))
     else:
-        name = "".join(words[1:]) or "all" if verb in ("plan", "record") else "".join(words)
+        name = " ".join(rest) or "all" if verb in ("plan", "record") else " ".join(words)
         targets = covered(select(name, paper), request)
         require_games(targets, request)
+        wanted = in_turn(targets, request, results)
         if verb == "plan":
-            print(describe_plan(in_turn(targets, request, results), results, speeds))
+            print(describe_plan(wanted, results, speeds))
         elif verb == "record":
             with store.locked(results):
-                read_logs(in_turn(targets, request, results), results)
-            record(targets, request, results)
+                read_logs(wanted, results)
+            record.record(targets, request, results)
         else:
             results.mkdir(parents=True, exist_ok=True)
-            reproduce(targets, request, results, machine, install_qt, resume_edited)
+            failures = complete(wanted, results, machine, install_qt, resume_edited)
+            stop_for(failures + show(targets, request, results))
+
+
+def sweep_options(
+    seeds: str = "3",
+    name: str = "",
+    jobs: str = "",
+    device: str = "auto",
+    executor: str = "local",
+    profile: str = "",
+    results: Path = Path("results"),
+    minutes: str = "1440",
+    edited: str = "refuse",
+) -> tuple[tuple[int, ...], str, Path, Machine, bool]:
+    """Train a script with every combination of some flags' values, and compare them.
+
+    reproduce sweep ppo_cssc_gym --env-id Acrobot-v1 --cssc-coef 0 0.01 0.1 --seeds 5
+
+    Args:
+        seeds: how many seeds, or which, such as 4-5
+        name: of the table and the figure; by default the script's
+        jobs: how many jobs run at once
+        device: auto, cpu or cuda
+        executor: local or slurm
+        profile: the folder of a Snakemake profile
+        results: the folder for runs, measurements, logs, tables and figures
+        minutes: the longest time that a Slurm job asks for
+        edited: refuse or resume a checkpoint of one of our scripts that has changed since
+    """
+    machine = Machine.parse(jobs, device, executor, profile, minutes)
+    resume = choose("EDITED", edited, ("refuse", "resume")) == "resume"
+    return parse_seeds(seeds) or (1, 2, 3), name, results.expanduser().resolve(), machine, resume
+
+
+def sweep_command(words: list[str], only_plan: bool = False) -> None:
+    """`words` are a script, and then its flags and those of `sweep_options` in any order."""
+    parse = partial(tyro.cli, sweep_options, prog="reproduce sweep SCRIPT [its flags]")
+    if not words or words[0].startswith("-"):
+        parse(args=["--help"])
+    (seeds, name, results, machine, edited), flags = parse(args=words[1:], return_unknown_args=True)
+    script = load_script(words[0])
+    cells = grid(script, flags, seeds)
+    wanted = [need.measurement for need in sweep.needs(cells)]
+    if only_plan:
+        print(describe_plan(wanted, results, load_speeds(results, machine.cuda)))
+        return
+    results.mkdir(parents=True, exist_ok=True)
+    sweep.freeze(script, results)
+    failures = complete(wanted, results, machine, install_qt=False, edited=edited)
+    stop_for(failures + sweep.write_sweep(name or script.name, cells, results))
 
 
 def main() -> None:
+    words = sys.argv[1:]
     try:
-        tyro.cli(command, prog="reproduce")
+        if words[:1] == ["sweep"]:
+            sweep_command(words[1:])
+        elif words[:2] == ["plan", "sweep"]:
+            sweep_command(words[2:], only_plan=True)
+        else:
+            tyro.cli(command, prog="reproduce")
     except OSError as error:
         stop(str(error))

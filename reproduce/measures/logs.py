@@ -19,3 +19,8 @@ def scores(run: Path, cuda: bool) -> pd.DataFrame:
 
 def last_episodes(run: Path, cuda: bool) -> pd.DataFrame:
     return last_training(read_episodes(run))[["task", "return"]]
+
+
+def pooled_curves(run: Path, cuda: bool) -> pd.DataFrame:
+    """The mean over a run's agents and tasks."""
+    return curves(run, cuda).groupby(["split", "step"], as_index=False)[["return"]].mean()

@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from analysis.agents import features_and_actions, load_pendulum_agents
+from algos.c51_pendulum_madelon import StackedC51
+from analysis.agents import PendulumAgent, features_and_actions, load_pendulum_agents
 from analysis.importance import gradient_importance
 from analysis.robustness import pendulum_returns
 from analysis.separability import separability
 from analysis.states import pendulum_states
-from reproduce.measures.pixels import project
+from reproduce.measures.pixels import beside_floors, project
 
 VARIABLES = [f"v{index}" for index in range(1, 31)]
 
@@ -31,6 +33,20 @@ def pendulum_separability(run: Path, cuda: bool) -> pd.DataFrame:
         for agent in load_pendulum_agents(run)
         for level in agent.levels[:2]
     )
+
+
+def pendulum_floors(student: Path, experts: Path, cuda: bool) -> pd.DataFrame:
+    """On levels 1 and 2, for each seed that `experts` holds."""
+    students, tables = {agent.seed: agent for agent in load_pendulum_agents(student)}, []
+    for expert in load_pendulum_agents(experts):
+        seed, (level,) = expert.seed, expert.levels
+        if level <= 2:
+            weights = StackedC51(1).initialise([np.random.default_rng([7, seed, level])])
+            untrained = PendulumAgent(weights.state_dict(), seed, [level])
+            agents = {"expert": expert, "student": students[seed], "untrained": untrained}
+            states = pendulum_states(level)
+            tables.append(beside_floors(agents, states, states).assign(seed=seed, level=level))
+    return pd.concat(tables)
 
 
 def pendulum_robustness(run: Path, cuda: bool, unseen: int) -> pd.DataFrame:

@@ -1,8 +1,9 @@
 """Measurements of pixel agents. Those that compare two agents show both the same states."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from analysis.agents import (
 from analysis.embeddings import embed
 from analysis.files import read_config, read_weights
 from analysis.robustness import procgen_returns
-from analysis.separability import separability
+from analysis.separability import accuracy_on_all_features, separability
 from analysis.states import load_states, play_states
 from analysis.triplets import held_out_share
 
@@ -87,8 +88,25 @@ def salient_pixels(
     )
 
 
+def beside_floors(agents: Mapping[str, Any], states: np.ndarray, raw: np.ndarray) -> pd.DataFrame:
+    """A row for the expert's actions and one for the student's: how well they are told from their
+    own network's features, from the other's, from an untrained one's and from the `raw` input.
+    """
+    seen = {name: features_and_actions(agent, states) for name, agent in agents.items()}
+    rows = []
+    for network, other in (("expert", "student"), ("student", "expert")):
+        features, actions = seen[network]
+        sources = {"other": seen[other][0], "untrained": seen["untrained"][0], "input": raw}
+        row = separability(features, actions)._asdict() | {"states": len(states)}
+        row |= {f"from_{name}": accuracy_on_all_features(x, actions) for name, x in sources.items()}
+        rows.append(row | {"network": network})
+    return pd.DataFrame(rows)
+
+
 def pixel_separability(expert: Path, student: Path, cuda: bool, states: int) -> pd.DataFrame:
-    return pair(expert, student, cuda, states, separate)
+    observations = load_states(expert, states).observations
+    pixels = observations.reshape(len(observations), -1) / 255
+    return beside_floors(three_networks(expert, student, cuda), observations, pixels)
 
 
 def pixel_embedding(expert: Path, student: Path, cuda: bool, states: int) -> pd.DataFrame:

@@ -1,10 +1,10 @@
 """Measurements on disk: NAME.csv, and NAME.json, which is written last and says how it was made."""
 
 import fcntl
+import hashlib
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,14 @@ import pandas as pd
 
 from analysis.files import (
     FORMAT_VERSION,
-    read_config,
     read_file,
-    read_json,
     read_versioned,
+    stop,
     write_atomically,
     write_json,
 )
+from reproduce.measures.runs import damage, describe_run
+from reproduce.measures.versions import version
 
 RECORDED = Path(__file__).parents[1] / "recorded"
 
@@ -32,10 +33,23 @@ def locked(results: Path) -> Iterator[None]:
         yield
 
 
-def describe_run(folder: Path) -> dict[str, Any]:
-    config, result = read_config(folder), read_json(folder / "result.json")
-    about = {key: value for key, value in config.items() if key not in ("args", "format_version")}
-    return about | {key: result[key] for key in ("steps", "wall_seconds", "cpu_seconds", "resumes")}
+def csv_text(mark: Path) -> str:
+    """Without the byte-order mark and the line endings that editors and git may add."""
+    return mark.with_suffix(".csv").read_text(encoding="utf-8-sig", errors="replace")
+
+
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def write(mark: Path, text: str, about: dict[str, Any]) -> None:
+    mark.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(mark.with_suffix(".csv"), lambda file: file.write_text(text, "utf-8"))
+    write_json(mark, about)
+
+
+def as_text(table: pd.DataFrame) -> str:
+    return str(table.to_csv(index=False, float_format="%.6g"))
 
 
 def measure(
@@ -45,18 +59,26 @@ def measure(
     mark: Path,
     cuda: bool,
 ) -> None:
+    for folder in runs:
+        if message := damage(folder):
+            stop(message)
     started = time.process_time()
     table = function(*runs, cuda=cuda, **options)
-    about = {"format_version": FORMAT_VERSION, "options": options}
+    about = {"format_version": FORMAT_VERSION, "options": options, "code": version(function)}
     about["cpu_seconds"] = round(time.process_time() - started, 2)
     about["runs"] = {folder.name: describe_run(folder) for folder in runs}
-    mark.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(
-        mark.with_suffix(".csv"), partial(table.to_csv, index=False, float_format="%.6g")
-    )
-    write_json(mark, about)
+    text = as_text(table)
+    write(mark, text, about | {"sha256": text_digest(text)})
 
 
 def read(mark: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
     about = read_versioned(mark)
     return read_file(mark.with_suffix(".csv"), pd.read_csv), about
+
+
+def set_aside(mark: Path) -> None:
+    """Make way for a new measurement, without losing this one."""
+    (mark.parent / "replaced").mkdir(exist_ok=True)
+    for file in (mark, mark.with_suffix(".csv")):
+        if file.exists():
+            file.replace(mark.parent / "replaced" / file.name)

@@ -16,12 +16,16 @@ from algos.rainbow_expert import expert_task
 # Stands in `Args.experts` until the results folder is known.
 EXPERTS = (Path(),)
 NOT_SETTINGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity"}
-NOT_SETTINGS |= {"cuda", "compile", "cuda_graphs", "checkpoint_seconds", "allow_edited_script"}
+NOT_SETTINGS |= {"cuda", "require_cuda", "compile", "cuda_graphs", "cudnn_benchmark"}
+NOT_SETTINGS |= {"checkpoint_seconds", "allow_edited_script"}
+PIXEL_SCRIPTS = ("rainbow_expert", "distill_amn", "rainbow_cssc", "ppo_cssc")
+PENDULUM_SCRIPTS = ("c51_pendulum_madelon", "distill_pendulum_madelon")
 
 
 def short_digest(identity: Any) -> str:
     # Through float, so that 0 and 0.0 name the same run.
-    canonical = json.dumps(json.loads(json.dumps(identity), parse_int=float), sort_keys=True)
+    plain = json.loads(json.dumps(identity, default=str), parse_int=float)
+    canonical = json.dumps(plain, sort_keys=True)
     return hashlib.sha256(canonical.encode()).hexdigest()[:10]
 
 
@@ -31,6 +35,7 @@ class Run:
 
     args: Any
     after: tuple["Run", ...] = ()
+    inputs: tuple[str, ...] = ()  # Digests of what else it rests on, such as an edited script.
 
     @property
     def algorithm(self) -> str:
@@ -38,8 +43,24 @@ class Run:
 
     @property
     def env_id(self) -> str | None:
-        """None on the pendulum. A student of several games gives its first."""
-        return self.after[0].env_id if self.after else getattr(self.args, "env_id", None)
+        """A pixel run's game, or else None. A student of several games gives its first."""
+        if self.after:
+            return self.after[0].env_id
+        return getattr(self.args, "env_id", None) if self.algorithm in PIXEL_SCRIPTS else None
+
+    @property
+    def place(self) -> str:
+        """What it plays, for people."""
+        if self.algorithm in PENDULUM_SCRIPTS:
+            return "pendulum"
+        return str(self.env_id or getattr(self.args, "env_id", "its experts' tasks"))
+
+    @property
+    def seeds(self) -> list[int]:
+        """Of its agents. A pendulum student takes its experts'."""
+        if self.after and not self.env_id:
+            return sorted({seed for expert in self.after for seed in expert.seeds})
+        return list(range(self.args.seed, self.args.seed + getattr(self.args, "repetitions", 1)))
 
     @property
     def tasks(self) -> list[dict[str, Any]]:
@@ -63,7 +84,7 @@ class Run:
 
     @cached_property
     def name(self) -> str:
-        digest = short_digest([self.algorithm, self.settings])
+        digest = short_digest([self.algorithm, self.settings, *self.inputs])
         parts = self.algorithm, self.env_id, f"seed{self.args.seed}", digest
         return "-".join(filter(None, parts))
 
@@ -76,13 +97,16 @@ class Run:
 
     def flags(self, results: Path, cuda: bool) -> list[str]:
         values = asdict(self.args) | {"run_dir": self.folder(results), "cuda": cuda}
-        values["experts"] = tuple(expert.folder(results) for expert in self.after) or None
-        flags = []
+        if "require_cuda" in values:  # A copy of an earlier release's script has no such flag.
+            values["require_cuda"] = cuda
+        if self.after:
+            values["experts"] = tuple(expert.folder(results) for expert in self.after)
+        flags, defaults = [], {flag.name: flag.default for flag in fields(self.args)}
         for name, value in values.items():
             flag = name.replace("_", "-")
             if isinstance(value, bool):
                 flags.append(f"--{flag}" if value else f"--no-{flag}")
-            elif value is not None:
+            elif value is not None or defaults[name] is not None:
                 flags += [f"--{flag}", *map(str, value if isinstance(value, tuple) else [value])]
         return flags
 

@@ -2,15 +2,16 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from difflib import get_close_matches
-from fractions import Fraction
 
 from algos.rainbow_cssc import resolve_env_id
 from analysis.files import stop
 
 SCALES = ("smoke", "quick", "mini", "core", "paper")
+MOST_SEEDS = 1_000  # The papers need 150.
 
 
 def choose(what: str, text: str, choices: Sequence[str]) -> str:
@@ -21,21 +22,43 @@ def choose(what: str, text: str, choices: Sequence[str]) -> str:
     return typed
 
 
-def count(what: str, text: str) -> int:
-    if not text.strip().isdecimal() or int(text) < 1:
-        stop(f"{what} must be a whole number above 0, not {text!r}")
-    return int(text)
+def count(what: str, text: str, most: int = 1_000_000) -> int:
+    if not text.strip().isdecimal() or not 1 <= float(text) <= most:
+        stop(f"{what} must be a whole number from 1 to {most:,}, not {text[:40]!r}")
+    return int(float(text))
+
+
+def spans(numbers: Iterable[int]) -> str:
+    """1, 2, 3, 7 -> '1-3, 7'."""
+    present = set(numbers)
+    starts, ends = (sorted(n for n in present if n + step not in present) for step in (-1, 1))
+    return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))
+
+
+def parse_seeds(text: str) -> tuple[int, ...]:
+    """One number counts the seeds from 1. Ranges and lists name them: '4-5', '1, 3', '4-4'."""
+    words = re.findall(r"[^,;\s]+", re.sub(r"\s*(-|–|\.\.)\s*", "-", text))
+    if len(words) == 1 and "-" not in words[0].strip("-"):
+        return tuple(range(1, 1 + count("SEEDS", words[0], MOST_SEEDS)))
+    seeds = set[int]()
+    for word in words:
+        first, _, last = word.partition("-")
+        low, high = (count("each of SEEDS", end, MOST_SEEDS) for end in (first, last or first))
+        if high < low:
+            stop(f"SEEDS has the range {word}, which runs backwards")
+        seeds.update(range(low, high + 1))
+    return tuple(sorted(seeds))
 
 
 def parse_budget(text: str) -> float:
+    above, _, below = text.strip().removesuffix("%").replace(",", ".").partition("/")
     try:
-        number = Fraction(text.strip().removesuffix("%").replace(",", "."))
-        budget = number / 100 if "%" in text else number
-    except (ValueError, ZeroDivisionError):
-        budget = Fraction(0)
+        budget = float(Decimal(above) / Decimal(below or 1) / (100 if "%" in text else 1))
+    except (ArithmeticError, ValueError):
+        budget = 0
     if not 0 < budget <= 1:
         stop(f"BUDGET must be a fraction above 0 and up to 1, such as 0.1, not {text!r}")
-    return float(budget)
+    return budget
 
 
 def parse_games(text: str) -> tuple[str, ...]:
@@ -56,19 +79,18 @@ def game_name(env_id: str) -> str:
 class Request:
     scale: str = "quick"
     only_games: tuple[str, ...] = ()
-    seed_count: int | None = None
+    only_seeds: tuple[int, ...] = ()
     budget: float = 1.0
     bfloat16: bool = False  # For the repetitions of a small study that have not begun.
     only_float32: bool = False  # Even for those that began in bfloat16.
 
     @classmethod
     def parse(cls, scale: str, games: str = "", seeds: str = "", budget: str = "") -> "Request":
-        seed_count = count("SEEDS", seeds) if seeds.strip() else None
         share = parse_budget(budget) if budget.strip() else 1.0
-        return cls(choose("SCALE", scale, SCALES), parse_games(games), seed_count, share)
+        return cls(choose("SCALE", scale, SCALES), parse_games(games), parse_seeds(seeds), share)
 
-    def seeds(self, usual: int) -> range:
-        return range(1, 1 + (self.seed_count or usual))
+    def seeds(self, usual: int) -> Sequence[int]:
+        return self.only_seeds or range(1, 1 + usual)
 
     def steps(self, whole: int, unit: int = 1) -> int:
         """`whole` times the budget, in whole units and at least two of them."""
@@ -82,9 +104,15 @@ class Request:
         """The make variables that state this request."""
         games = [game_name(g) if self._both_modes(g) else g for g in self.only_games]
         variables = {"SCALE": self.scale, "GAMES": ",".join(dict.fromkeys(games))}
-        variables["SEEDS"] = str(self.seed_count or "")
+        variables["SEEDS"] = self._seeds_as_typed()
         variables["BUDGET"] = "" if self.budget == 1 else repr(self.budget)
         return {name: value for name, value in variables.items() if value}
+
+    def _seeds_as_typed(self) -> str:
+        seeds = self.only_seeds
+        if seeds and seeds[-1] == len(seeds):
+            return str(len(seeds))
+        return f"{seeds[0]}-{seeds[0]}" if len(seeds) == 1 else spans(seeds).replace(" ", "")
 
     def _both_modes(self, env_id: str) -> bool:
         modes = {env_id.replace("Easy", "Hard"), env_id.replace("Hard", "Easy")}

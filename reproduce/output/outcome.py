@@ -1,39 +1,35 @@
 """A target as far as its measurements exist: tables, figure, verdicts, and how they were made."""
 
-import hashlib
 import textwrap
-from collections import defaultdict
-from functools import cache, partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-import algos
-from analysis.files import write_atomically
-from reproduce.measures import store
+from reproduce.measures import lineage, store
 from reproduce.model.claims import Claim, Verdict, judge
 from reproduce.model.frames import where
-from reproduce.model.request import SCALES, Request
+from reproduce.model.power import power
+from reproduce.model.request import SCALES, Request, spans
 from reproduce.model.table import Table
 from reproduce.model.target import Need, Target
-from reproduce.output.record import recorded_request
-from reproduce.output.scope import scope, seed_counts
-from reproduce.output.tables import as_frame, as_latex, as_markdown
-from reproduce.papers import blind_check
-from reproduce.runner.cost import duration
+from reproduce.output.files import write_result
+from reproduce.output.gather import gather
+from reproduce.output.provenance import provenance, resumed, some
+from reproduce.output.recorded import recorded_request
+from reproduce.output.scope import reductions, scope, seed_counts
+from reproduce.output.tables import as_markdown
+from reproduce.papers import blind_check, degenerate
 from reproduce.runner.wanted import wanted_by
 
 
-@cache
-def script_digest(algorithm: str) -> str:
-    script = Path(algos.__file__).with_name(f"{algorithm}.py")
-    return hashlib.sha256(script.read_bytes()).hexdigest()
-
-
-def coverage(needs: list[Need]) -> set[tuple[object, ...]]:
-    return {tuple(need.labels.get(key) for key in ("suite", "game", "size")) for need in needs}
+def verdict_as_markdown(verdict: Verdict) -> str:
+    wrap = partial(textwrap.fill, width=100, subsequent_indent="    ")
+    head = f"- **{verdict.word}**{verdict.qualifier}: {verdict.claim.wording}"
+    lines = [textwrap.fill(f"{head} ({verdict.claim.source})", 100, subsequent_indent="  ")]
+    details = filter(None, [*verdict.reasons, power(verdict.parts), verdict.hindsight])
+    return "\n".join([*lines, *(wrap(f"  - {detail}") for detail in details)])
 
 
 class Outcome:
@@ -41,35 +37,24 @@ class Outcome:
         self.target, self.request = target, request
         self.study = target.study_for(request)
         self.needs, checks = wanted_by(target, request, results)
-        self.paper_needs = list(target.needs(Request("paper")))
-        self.found = [need for need in self.needs if need.measurement.mark(results).exists()]
-        self._about: dict[str, dict[str, Any]] = {}
-        self.data = self._read(self.found, results)
-        checked = [need for need in checks if need.measurement.mark(results).exists()]
-        self._unchecked = len(checks) - len(checked)
-        standings = blind_check.standings(self._read(checked, results)) if self.found else ()
-        if len(standings):
+        self._own, checked = gather(self.needs, results), gather(checks, results)
+        self.found, self.faults = self._own.found, self._own.faults + checked.faults
+        self._unchecked = len(checks) - len(checked.found)
+        made = self._own.made + checked.made
+        self.mixed = lineage.mixed(made, results)
+        self._one_step = degenerate.one_step_levels(self._own.data, made)
+        self.data = degenerate.without_levels(self._own.data, self._one_step)
+        standings = blind_check.standings(degenerate.without_levels(checked.data, self._one_step))
+        if self.found and len(standings):
             self.data = pd.concat([self.data, standings], ignore_index=True)
         self.recorded = self._recorded_study()
         self.tables = self._tables(results == store.RECORDED)
         self.verdicts = [self._judge(claim) for claim in (self.study or target).claims]
-        complete = self.found and len(self.found) == len(self.needs)
+        complete = self.found and len(self.found) == len(self.needs) and not self.mixed
         self.finding = self.study.finding(self.data) if self.study and complete else ""
-        self.notes = self._notes() if self.found else ["Not run."] * bool(self.needs)
+        self.notes = self._notes() if self.found or self.faults else ["Not run."] * bool(self.needs)
         if not target.covers(request):
             self.notes = [f"SCALE={request.scale} does not cover this target."]
-
-    def _read(self, needs: list[Need], results: Path) -> pd.DataFrame:
-        frames = []
-        for need in needs:
-            frame, self._about[need.measurement.name] = store.read(need.measurement.mark(results))
-            # A pendulum run holds a block of seeds, of which fewer may be wanted.
-            if "seed" not in frame:
-                frame = frame.assign(seed=need.seeds[0])
-            frame = frame[frame["seed"].isin(need.seeds)]
-            frames.append(frame.assign(kind=need.measurement.kind, **need.labels))
-        frames = [frame for frame in frames if len(frame)]
-        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
     def _recorded_study(self) -> "Outcome | None":
         """What a small study at the default scale is shown beside."""
@@ -93,6 +78,10 @@ class Outcome:
 
     def _judge(self, claim: Claim) -> Verdict:
         verdict = judge(claim, self.data, self._excuse())
+        if verdict.word != "not tested" and degenerate.is_collapsed(self.data).any():
+            without = judge(claim, degenerate.without_collapsed(self.data), None)
+            if without.word != verdict.word:
+                return judge(claim, self.data, "it would rest on agents stuck on one action")
         if self.study and verdict.word == "contradicted":
             # These are not the paper's agents, so they cannot contradict it.
             against = " (small-scale evidence points the other way)"
@@ -108,75 +97,80 @@ class Outcome:
             return f"SCALE={self.request.scale} cuts the runs short"
         return None
 
-    def _not_the_design(self) -> str | None:
+    def not_the_design(self) -> str | None:
         """Why a small study, though its agents learn, tests no claim."""
         if not self.study:
             return None
         if self.request.scale != "mini":
             return "its levels were chosen because they are learnt quickly"
-        if (self.request.seed_count or self.study.seeds) < self.study.seeds:
-            return f"the design takes {self.study.seeds} seeds, so these figures are interim"
+        design = range(1, 1 + self.study.seeds)
+        if not set(design) <= set(self.request.seeds(self.study.seeds)):
+            return f"the design takes seeds {spans(design)}, so these figures are interim"
         return None
 
-    def _retrained(self) -> list[str]:
-        """Runs that were deleted and trained again, with measurements left from both times."""
-        trainings = defaultdict(set)
-        for about in self._about.values():
-            for name, run in about["runs"].items():
-                trainings[name].add(run["wall_seconds"])
-        return [name for name, times in trainings.items() if len(times) > 1]
-
     def _excuse(self) -> str | None:
-        if self._retrained():
+        if self.faults:
+            return "some of what it rests on is damaged or stale"
+        if self.mixed:
             return "its measurements mix two trainings of a run"
         if len(self.found) < len(self.needs):
             # Judging the runs that happened to finish would drop the ones that failed.
             return "some of its runs are missing" if self.found else "not run"
-        return (self._too_short() or self._not_the_design()) if self.found else "not run"
+        return (self._too_short() or self.not_the_design()) if self.found else "not run"
 
     def qualify(self, word: str) -> str:
         """What to add to a verdict that rests on less than the paper's claim does."""
         if self.study and word != "not tested":
             return " (small-scale evidence)"
-        if word == "not tested" or coverage(self.needs) >= coverage(self.paper_needs):
-            return ""
-        what = "games" if self.needs[0].measurement.env_id else "numbers of levels"
-        return f" (on some of the paper's {what})"
+        reduced = reductions(self.needs, self._paper_needs) if word != "not tested" else []
+        return f" (with {'; '.join(reduced)})" if reduced else ""
+
+    @cached_property
+    def _paper_needs(self) -> list[Need]:
+        return list(self.target.needs(Request("paper")))
 
     def scope(self) -> str:
-        full = seed_counts(self.paper_needs)
+        full = seed_counts(self._paper_needs)
         if self.study:
             full = {"easy": self.study.seeds} if self.request.scale == "mini" else {}
         return scope(self.request.scale, self.needs, full, small=bool(self.study))
 
     def warnings(self) -> list[str]:
-        warnings = []
+        warnings = [f"Unsound: {fault}." for fault in self.faults[:5]]
+        if self.faults[5:]:
+            warnings.append(f"So are {len(self.faults) - 5} more.")
         if missing := len(self.needs) - len(self.found):
             warnings.append(
-                f"Incomplete: {missing} of {len(self.needs)} measurements are missing, and "
-                "averages leave them out."
+                f"Incomplete: {missing} of {len(self.needs)} measurements are missing or "
+                "unsound, and averages leave them out."
             )
-        if self._unchecked and not missing:
+        if self._unchecked and not missing and not self.faults:
             warnings.append("Blind play has not been measured: run the command below.")
-        if retrained := self._retrained():
+        if self.mixed:
             warnings.append(
-                f"Mixed: {', '.join(retrained)} was trained again between measurements. Delete "
-                "the measurements whose JSON file names it, and run this again."
+                f"Mixed: these measurements rest on two trainings of {some(self.mixed)}. Restore "
+                "the first, or delete the students that it taught and the measurements whose JSON "
+                "file names any of them."
             )
+        if collapsed := degenerate.name_collapsed(self.data):
+            warnings.append(
+                f"Stuck on one action, and so separable whatever their features: {len(collapsed)} "
+                f"({some(collapsed)}). They are kept in the means, and a verdict stands only if it "
+                "is the same without them."
+            )
+        if self._one_step:
+            warnings.append(
+                f"Levels that end on their first step, and are left out: {len(self._one_step)} "
+                f"({some(self._one_step)})."
+            )
+        warnings += resumed(self._own)
         if reason := self._too_short():
             warnings.append(f"{reason}: a run this short checks the pipeline and tests no claim.")
-        elif reason := self._not_the_design():
+        elif reason := self.not_the_design():
             warnings.append(f"This tests no claim: {reason}.")
         return warnings
 
     def _notes(self) -> list[str]:
-        runs = {name: run for about in self._about.values() for name, run in about["runs"].items()}
-        machines = {run["hardware"]["gpu"] or run["hardware"]["cpu"] for run in runs.values()}
-        training = sum(
-            run["wall_seconds" if run["hardware"]["gpu"] else "cpu_seconds"]
-            for run in runs.values()
-        )
-        measuring = sum(about["cpu_seconds"] for about in self._about.values())
         notes = [*self.warnings(), self.scope()]
         if self._too_short() and self.target.real_from == "core" and not self.study:
             notes.insert(
@@ -184,16 +178,7 @@ class Outcome:
                 "For evidence on a laptop, run make reproduce-table1 PAPER=distill. The cheapest "
                 "real test of this target is SCALE=core.",
             )
-        notes.append(
-            f"Hardware: {', '.join(sorted(machines))}. Processor time, summed over jobs: "
-            f"{duration(training)} of training and {duration(measuring)} of measuring."
-        )
-        edited = {
-            run["algorithm"]
-            for run in runs.values()
-            if run["script_sha256"] != script_digest(run["algorithm"])
-        }
-        return notes + [f"{name}.py has changed since these runs." for name in sorted(edited)]
+        return notes + provenance(self._own)
 
     def _recorded_notes(self) -> list[str]:
         return ["The recorded result:", *self.recorded.notes] if self.recorded else []
@@ -216,33 +201,11 @@ class Outcome:
             parts.append(textwrap.fill(" ".join(self._recorded_notes()), 100))
         judged = self.recorded or self
         # The notes have already said why a small study that is not the design tests no claim.
-        verdicts = [] if judged._not_the_design() else judged.verdicts
-        for claim, word, reasons, qualifier in verdicts:
-            head = textwrap.fill(
-                f"- **{word}**{qualifier}: {claim.wording} ({claim.source})",
-                100,
-                subsequent_indent="  ",
-            )
-            parts.append("\n".join([head, *(f"  - {reason}" for reason in reasons)]))
+        verdicts = [] if judged.not_the_design() else judged.verdicts
+        parts += map(verdict_as_markdown, verdicts)
         return "\n\n".join([*parts, f"`{self.target.command(self.request)}`"]) + "\n"
 
     def write(self, results: Path) -> list[Path]:
         stem = results / self.request.folder() / self.target.paper / self.target.name
-        texts, notes = {".md": self.markdown()}, " ".join(self.notes + self._recorded_notes())
-        for number, table in enumerate(self.tables, 1):
-            texts[f"-{number}.csv".replace("-1.", ".")] = (
-                as_frame(table).assign(notes=notes).to_csv(index=False)
-            )
-            texts[".tex"] = texts.get(".tex", "") + as_latex(table, notes)
-        writers: dict[str, Any] = {
-            end: partial(Path.write_text, data=text, encoding="utf-8")
-            for end, text in texts.items()
-        }
-        if figure := self.figure():
-            writers |= {
-                f".{kind}": partial(figure.savefig, format=kind, dpi=150) for kind in ("png", "pdf")
-            }
-        stem.parent.mkdir(parents=True, exist_ok=True)
-        for ending, writer in writers.items():
-            write_atomically(Path(f"{stem}{ending}"), writer)
-        return [Path(f"{stem}{ending}") for ending in writers]
+        notes = " ".join(self.notes + self._recorded_notes())
+        return write_result(stem, self.markdown(), self.tables, notes, self.figure())

@@ -3,19 +3,24 @@
 import base64
 import io
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from markdown import markdown
+from matplotlib.figure import Figure
 
 from analysis.files import write_atomically
 from reproduce.measures.store import RECORDED
+from reproduce.model.claims import Claim, Verdict
 from reproduce.model.jobs import unfinished
+from reproduce.model.power import power
 from reproduce.model.request import SCALES, Request
 from reproduce.model.target import PAPERS, Target
+from reproduce.output.answer import answer, draw_effects
 from reproduce.output.outcome import Outcome
-from reproduce.output.record import recorded_request
+from reproduce.output.recorded import recorded_request
 from reproduce.output.tables import as_cells
 from reproduce.papers.audit import audit
 from reproduce.papers.catalogue import TARGETS
@@ -28,15 +33,17 @@ HERE = Path(__file__).parent
 def users_outcome(target: Target, request: Request, results: Path) -> Outcome:
     """The user's results as requested; if there are none, at the largest scale that is complete."""
     outcome = Outcome(target, request, results)
-    for other in [] if outcome.found else [Request(scale) for scale in reversed(SCALES)]:
+    for other in (
+        [] if outcome.found or outcome.faults else [Request(scale) for scale in reversed(SCALES)]
+    ):
         marks = [need.measurement.mark(results) for need in wanted_by(target, other, results).needs]
         if marks and all(mark.exists() for mark in marks):
             return Outcome(target, other, results)
     return outcome
 
 
-def image(outcome: Outcome) -> str | None:
-    if not (figure := outcome.figure()):
+def image(figure: Figure | None) -> str | None:
+    if not figure:
         return None
     figure.savefig(content := io.BytesIO(), format="png", dpi=110)
     return base64.b64encode(content.getvalue()).decode()
@@ -46,10 +53,8 @@ def section(target: Target, request: Request, results: Path, speeds: Speeds) -> 
     own, kept = users_outcome(target, request, results), recorded_request(target)
     recorded = kept and Outcome(target, kept, RECORDED)
     full = wanted_by(target, Request("paper")).measurements
-    claims = [*target.claims, *(target.study.claims if target.study else ())]
     return {
         "target": target,
-        "claims": claims,
         "own": own,
         "recorded": recorded,
         "cost": summary(
@@ -59,8 +64,24 @@ def section(target: Target, request: Request, results: Path, speeds: Speeds) -> 
     }
 
 
+def verdict_on(claim: Claim, outcome: Outcome | None) -> Verdict | None:
+    verdicts = outcome.verdicts if outcome else []
+    return next((v for v in verdicts if v.claim is claim and v.word != "not tested"), None)
+
+
+def scoreboard(sections: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Each claim, with the recorded verdict and the user's where it was tested."""
+    for each in sections:
+        target = each["target"]
+        for claim in [*target.claims, *(target.study.claims if target.study else ())]:
+            verdicts = [verdict_on(claim, each[whose]) for whose in ("recorded", "own")]
+            yield {"target": target, "claim": claim, "verdicts": verdicts}
+
+
 def write_report(request: Request, results: Path, speeds: Speeds) -> Path:
     sections = [section(target, request, results, speeds) for target in TARGETS]
+    recorded = [each["recorded"] for each in sections if each["recorded"]]
+    rows = list(scoreboard(sections))
     text = (HERE.parent / "papers" / "departures.md").read_text(encoding="utf-8").partition("\n")[2]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(HERE), autoescape=True, undefined=jinja2.StrictUndefined
@@ -68,6 +89,11 @@ def write_report(request: Request, results: Path, speeds: Speeds) -> Path:
     page = environment.get_template("report.html").render(
         sections=sections,
         papers=PAPERS,
+        answers={paper: answer(paper, TARGETS, recorded) for paper in ("distill", "cssc")},
+        effects=image(draw_effects(recorded)),
+        tested=[row for row in rows if any(row["verdicts"])],
+        untested=[row for row in rows if not any(row["verdicts"])],
+        power=power,
         image=image,
         cells=as_cells,
         audit=audit(),

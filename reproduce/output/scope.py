@@ -1,11 +1,10 @@
-"""The sentence under every table and figure that states its scale, games, seeds and steps."""
+"""A result's scale, games, seeds and steps in words, and how they fall short of the paper's."""
 
 from collections import defaultdict
 
 from reproduce.model.jobs import Run, in_order
-from reproduce.model.request import game_name
+from reproduce.model.request import game_name, spans
 from reproduce.model.target import Need
-from reproduce.runner.plan import spans
 
 
 def suite_of(env_id: str | None) -> str:
@@ -64,3 +63,25 @@ def scope(scale: str, needs: list[Need], full_seeds: dict[str, int], small: bool
         for role, counts in steps.items()
     ]
     return ". ".join([*parts, "Agent steps: " + "; ".join(amounts)]) + "."
+
+
+def extent(needs: list[Need]) -> dict[str, int]:
+    """How much there is of each thing that a scale can reduce."""
+    runs = [job for job in in_order(need.measurement for need in needs) if isinstance(job, Run)]
+    options = [need.measurement.options for need in needs]
+    amounts = {
+        "games": len({run.env_id for run in runs}),
+        "student sizes": len({need.labels.get("size", 1) for need in needs} - {1}),
+        "levels a game": len({getattr(run.args, "level", None) for run in runs} - {None}),
+        "test levels": max((len(own.get("levels", ())) for own in options), default=0),
+        "states": max((own.get("states", 0) for own in options), default=0),
+        "saliency maps": max((own.get("maps", 0) for own in options), default=0),
+    }
+    seeds = seed_counts(needs)
+    return amounts | {f"{suite} seeds".replace("pendulum ", ""): n for suite, n in seeds.items()}
+
+
+def reductions(needs: list[Need], whole: list[Need]) -> list[str]:
+    """Such as '4 of 50 levels a game', for all that `needs` have less of than `whole`."""
+    own, full = extent(needs), extent(whole)
+    return [f"{n:,} of {full[what]:,} {what}" for what, n in own.items() if n < full.get(what, 0)]

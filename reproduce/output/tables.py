@@ -47,6 +47,16 @@ def as_latex(table: Table, notes: str) -> str:
     return f"\\begin{{table}}\n\\centering\n\\caption{{{caption}}}\n{body}\n\\end{{table}}\n"
 
 
+def as_csv(table: Table, notes: str) -> str:
+    def inert(cell: Any) -> Any:
+        """A spreadsheet would take such text for a formula."""
+        risky = isinstance(cell, str) and re.match(r"\s*([=@]|[+-].*[(|!])", cell)
+        return f"'{cell}" if risky and not cell.startswith("+ ") else cell
+
+    frame = as_frame(table).assign(notes=notes).map(inert).rename(columns=inert)
+    return str(frame.to_csv(index=False))
+
+
 def as_frame(table: Table) -> pd.DataFrame:
     """Full precision. Spreads, bounds and counts get columns of their own."""
     columns: dict[str, list[Any]] = {}

@@ -39,7 +39,14 @@ IDLE = Cost(0).memory
 EPISODE_STEPS = 300  # Assumed for evaluation; it differs between games and agents.
 
 
+def is_pendulum_study(run: Run) -> bool:
+    """Otherwise a run without a game is a sweep's, whose task and experts are not known here."""
+    return not run.env_id and bool(run.after or hasattr(run.args, "joint"))
+
+
 def agent_count(run: Run) -> int:
+    if not is_pendulum_study(run):
+        return 1
     if run.after:
         return sum({expert.args.seed: expert.args.repetitions for expert in run.after}.values())
     return int(run.args.repetitions * (1 if run.args.joint else len(run.args.levels)))
@@ -48,12 +55,14 @@ def agent_count(run: Run) -> int:
 def tasks_each(run: Run) -> int:
     if run.env_id:
         return len(run.after) or 1
+    if not is_pendulum_study(run):
+        return len(getattr(run.args, "experts", ())) or 1
     return len(run.args.levels) if run.after or run.args.joint else 1
 
 
 def total_steps(run: Run) -> int:
     """Agent steps, over all the run's tasks and agents."""
-    return int(run.args.total_timesteps * tasks_each(run) * (1 if run.env_id else agent_count(run)))
+    return int(run.args.total_timesteps * tasks_each(run) * agent_count(run))
 
 
 def speed_key(algorithm: str, env_id: str, encoder: str) -> str:
@@ -133,7 +142,10 @@ def measurement_cost(job: Measurement, seconds: dict[str, float]) -> Cost:
 def estimate(job: Job, speeds: Speeds) -> Cost:
     if isinstance(job, Measurement):
         return measurement_cost(job, speeds.seconds)
-    return (pixel_cost if job.env_id else pendulum_cost)(job, speeds.seconds)
+    if job.env_id or is_pendulum_study(job):
+        return (pixel_cost if job.env_id else pendulum_cost)(job, speeds.seconds)
+    # A guess, from our only other small network.
+    return Cost(speeds.seconds["start"] + total_steps(job) * speeds.seconds["pendulum alone"])
 
 
 def duration(seconds: float) -> str:

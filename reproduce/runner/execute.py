@@ -74,6 +74,8 @@ def make_plan(
             "after": [run.name for run in job.after if run.name in names],
             "priority": len(jobs) - index,
             "resumes": isinstance(job, Run),
+            # A user's task may be a module in the folder that the command was typed in.
+            "folder": os.getcwd() if isinstance(job, Run) else None,
         }
     local = {"slots": machine.jobs, "gpus": machine.gpus}
     return {"jobs": entries, "slurm": machine.slurm, "minutes": machine.minutes} | local
@@ -122,9 +124,10 @@ def run_round(plan: dict[str, Any], results: Path, machine: Machine) -> dict[str
             (work / state).mkdir()
         (work / "done" / ".keep").touch()  # When a job fails, Snakemake removes an empty folder.
         (work / "plan.json").write_text(json.dumps(plan))
+        paths = [str(Path(__file__).parents[2]), *os.getenv("PYTHONPATH", "").split(os.pathsep)]
         environment = os.environ | {
             "TQDM_MININTERVAL": "5",
-            "PYTHONPATH": str(Path(__file__).parents[2]),
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, filter(None, paths))),
             "XDG_CACHE_HOME": str(work / "cache"),  # A container's user may have no home.
         }
         # Ctrl-C would make Snakemake cancel Slurm's jobs at once, with no time to save.

@@ -1,23 +1,19 @@
-"""`make plan`: the jobs that some targets need, what is done, and the cost of the rest."""
+"""`make plan` and `make list`: the jobs that targets need, what is done, and the rest's cost."""
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from tabulate import tabulate
 
-from reproduce.model.jobs import Job, Run, in_order, unfinished
+from reproduce.model.jobs import Job, Measurement, Run, in_order, unfinished
+from reproduce.model.request import Request, spans
+from reproduce.papers.catalogue import TARGETS
 from reproduce.runner.cost import Speeds, duration, estimate, summary
+from reproduce.runner.wanted import NOWHERE, in_turn, left_to_do
 
 FLAGS = ("joint", "norm_reward", "shuffle_behaviours", "full_bfloat16")
-
-
-def spans(numbers: Iterable[int]) -> str:
-    """1, 2, 3, 7 -> '1-3, 7'."""
-    present = set(numbers)
-    starts, ends = (sorted(n for n in present if n + step not in present) for step in (-1, 1))
-    return ", ".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))
 
 
 def row_key(job: Job) -> tuple[str, str, str]:
@@ -25,10 +21,10 @@ def row_key(job: Job) -> tuple[str, str, str]:
     if not isinstance(job, Run):
         return f"measure {job.kind}", "", ""
     args, name = job.args, job.algorithm
-    if hasattr(args, "cssc_coef") and (job.env_id or args.joint):
+    if hasattr(args, "cssc_coef") and getattr(args, "joint", True):
         name += f", {args.cssc_ngram}-gram" if args.cssc_coef else ", no CSSC"
     name += "".join(f", {flag}" for flag in FLAGS if getattr(args, flag, False))
-    games = dict.fromkeys(run.env_id or "pendulum" for run in job.after or [job])
+    games = dict.fromkeys(run.place for run in job.after or [job])
     each = " a task" if job.after or getattr(args, "joint", False) else ""
     return name, "\n".join(games), f"{args.total_timesteps:,}{each}"
 
@@ -38,7 +34,7 @@ def levels_and_seeds(jobs: list[Job]) -> tuple[str, str]:
     for job in jobs:
         for args in [run.args for run in job.after or [job]] if isinstance(job, Run) else []:
             seeds |= set(range(args.seed, args.seed + getattr(args, "repetitions", 1)))
-            levels |= set(getattr(args, "levels", ()))
+            levels |= set(getattr(args, "levels", None) or ())
             if getattr(args, "level", None):
                 levels.add(args.level)
             elif getattr(args, "num_levels", None):
@@ -46,8 +42,8 @@ def levels_and_seeds(jobs: list[Job]) -> tuple[str, str]:
     return spans(levels), spans(seeds)
 
 
-def describe_plan(wanted: Sequence[Job], results: Path, speeds: Speeds) -> str:
-    to_do = unfinished(wanted, results)
+def describe_plan(wanted: Sequence[Measurement], results: Path, speeds: Speeds) -> str:
+    to_do = left_to_do(wanted, results)
     waiting, groups, rows = {job.name for job in to_do}, defaultdict(list), []
     for job in in_order(wanted):
         groups[row_key(job)].append(job)
@@ -66,3 +62,22 @@ def describe_plan(wanted: Sequence[Job], results: Path, speeds: Speeds) -> str:
     )
     text = [textwrap.fill(paragraph, 100) for paragraph in (summary(to_do, speeds), source)]
     return "\n\n".join([tabulate(rows, header, disable_numparse=True), *text])
+
+
+def list_targets(request: Request, speeds: Speeds) -> str:
+    rows = []
+    for target in TARGETS:
+        jobs = unfinished(in_turn([target], request), NOWHERE)
+        time = duration(sum(estimate(job, speeds).seconds for job in jobs))
+        rows.append(
+            [
+                target.paper,
+                target.name,
+                target.title,
+                time if target.covers(request) else "not covered",
+            ]
+        )
+    table = tabulate(
+        rows, ["PAPER", "target", "shows", f"one job at a time, SCALE={request.scale}"], "github"
+    )
+    return f"{table}\n\nTimes come from {speeds.source}. Targets share their runs."

@@ -1,10 +1,12 @@
 """The measurements that a request takes of some targets, given what a results folder holds."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from reproduce.model.jobs import Measurement
+from reproduce.measures.lineage import fault, has_its_runs
+from reproduce.model.jobs import Job, Measurement, in_order
 from reproduce.model.request import Request
 from reproduce.model.target import Need, Target
 from reproduce.papers import blind_check
@@ -40,3 +42,14 @@ def in_turn(targets: list[Target], request: Request, results: Path = NOWHERE) ->
         own = wanted_by(target, request, results)
         needs += own.needs + own.checks
     return [need.measurement for need in sorted(needs, key=lambda need: need.seeds[0])]
+
+
+def to_remake(wanted: Sequence[Measurement], results: Path) -> list[Measurement]:
+    """Those that are damaged or stale, and can be made again without training."""
+    made = {job.name: job for job in wanted if job.mark(results).exists()}
+    return [job for job in made.values() if has_its_runs(job, results) and fault(job, results)]
+
+
+def left_to_do(wanted: Sequence[Measurement], results: Path) -> list[Job]:
+    again = {job.name for job in to_remake(wanted, results)}
+    return in_order(wanted, lambda job: job.name in again or not job.mark(results).exists())

@@ -72,7 +72,9 @@ def work(name: str) -> int:
             os.environ["CUDA_VISIBLE_DEVICES"] = plan["gpus"][slot % len(plan["gpus"])]
     os.write(log, os.fsencode(f"{time.strftime('%F %T')} {shlex.join(job['command'])}\n"))
     Path("started", name).touch()
-    process = subprocess.Popen(job["command"], stdout=log, stderr=log, pass_fds=held)
+    process = subprocess.Popen(
+        job["command"], stdout=log, stderr=log, pass_fds=held, cwd=job["folder"]
+    )
     while process.poll() is None and not stopping():
         time.sleep(0.2)
     process.terminate()

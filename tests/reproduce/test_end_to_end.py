@@ -15,7 +15,7 @@ from reproduce.measures import store
 from reproduce.model.jobs import Run, in_order, unfinished
 from reproduce.model.request import Request
 from reproduce.output.outcome import Outcome
-from reproduce.output.record import recorded_request
+from reproduce.output.recorded import recorded_request
 from reproduce.output.report import write_report
 from reproduce.output.tables import as_cells
 from reproduce.papers.catalogue import TARGETS, select

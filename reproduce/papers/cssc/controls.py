@@ -14,10 +14,11 @@ from reproduce.model.jobs import Measurement
 from reproduce.model.request import Request, game_name
 from reproduce.model.table import Table, ours
 from reproduce.model.target import Need, Target
+from reproduce.papers.cssc.claims import lead, narrows_gap
 from reproduce.papers.cssc.runs import BIGRAM, EASY, OPENAI_PPO, PPO, Suite
 from reproduce.papers.cssc.scales import SCALES
 from reproduce.papers.cssc.statistics import compare
-from reproduce.papers.cssc.tables import by_game, lead, narrows_gap
+from reproduce.papers.cssc.tables import by_game
 
 AGENTS = {"Rainbow": EASY, "PPO": PPO}
 CRITERIA = {

@@ -11,12 +11,13 @@ from matplotlib.figure import Figure
 from analysis import style
 from reproduce.measures.logs import curves, scores
 from reproduce.measures.pixels import principal_components
+from reproduce.model.claims import Claim
 from reproduce.model.frames import present, where
 from reproduce.model.jobs import Measurement
 from reproduce.model.request import Request
 from reproduce.model.target import Need, Target
 from reproduce.papers import plots
-from reproduce.papers.cssc import published
+from reproduce.papers.cssc import claims, published
 from reproduce.papers.cssc.runs import ALL, ATARI, BIGRAM, EASY, HARD, PPO, Suite
 from reproduce.papers.cssc.scales import SCALES
 from reproduce.papers.cssc.statistics import normalise, raw
@@ -77,7 +78,9 @@ def by_game(
     )
 
 
-def means(number: int, title: str, suites: Sequence[Suite], methods: Sequence[str]) -> Target:
+def means(
+    number: int, title: str, suites: Sequence[Suite], methods: Sequence[str], *tested: Claim
+) -> Target:
     def draw(data: pd.DataFrame) -> Figure:
         figure, axes = style.panels(len(suites), 2, 4, 3.2)
         for panel, suite in zip(axes, suites, strict=True):
@@ -92,6 +95,7 @@ def means(number: int, title: str, suites: Sequence[Suite], methods: Sequence[st
         title,
         lambda request: chain(*(s.needs(curves, methods, request) for s in suites)),
         figure=draw,
+        claims=tested,
     )
 
 
@@ -137,7 +141,7 @@ def components(number: int, game: str) -> Target:
 
 
 TARGETS = [
-    means(2, "normalised curves with bigram CSSC", [EASY, HARD], BIGRAM),
+    means(2, "normalised curves with bigram CSSC", [EASY, HARD], BIGRAM, claims.DATA_EFFICIENCY),
     by_game(3, "Rainbow's curves in easy mode, bigram", EASY, BIGRAM, SPLITS),
     by_game(4, "Rainbow's curves in hard mode, bigram", HARD, BIGRAM, SPLITS),
     Target(

@@ -88,7 +88,7 @@ class Suite:
             self.env_ids(paper), self.env_ids(SCALES[request.scale].games or paper)
         )
 
-    def seeds(self, request: Request) -> range:
+    def seeds(self, request: Request) -> Sequence[int]:
         return request.seeds(SCALES[request.scale].seeds or self.paper_seeds)
 
     def needs(

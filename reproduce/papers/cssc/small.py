@@ -214,7 +214,11 @@ def raises(endpoint: str, over: str, data: pd.DataFrame) -> list[Comparison]:
     if not excuse and endpoint == "test" and not generalises:
         excuse = "neither is above blind play on unseen levels, so neither generalises"
     arms = [values(data, endpoint, arm) for arm in ("bigram", over)]
-    return [Comparison(f"bigram minus {over}", arms[0], arms[1], excuse=excuse)]
+    paper = None
+    if over == "base" and endpoint != "area":
+        cssc, base = (published.EASY["Fruitbot", endpoint, arm].mean for arm in ("bigram", over))
+        paper = cssc - base
+    return [Comparison(f"bigram minus {over}", arms[0], arms[1], excuse=excuse, paper=paper)]
 
 
 STUDY = Study(
@@ -229,14 +233,14 @@ STUDY = Study(
             "section 5.2",
             partial(raises, "train", "base"),
         ),
-        Claim("It raises the test score", "section 5.2", partial(raises, "test", "base")),
+        Claim("There, it raises the test score", "section 5.2", partial(raises, "test", "base")),
         Claim(
-            "It raises the area under the training curve",
+            "There, it raises the area under the training curve",
             "section 1, as 'data efficiency'",
             partial(raises, "area", "base"),
         ),
         Claim(
-            "Its training score beats that of CSSC on shuffled behaviours",
+            "There, its training score beats that of CSSC on shuffled behaviours",
             "our control: do the actions matter?",
             partial(raises, "train", "shuffled"),
         ),

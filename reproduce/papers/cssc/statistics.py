@@ -1,7 +1,8 @@
 """Scores across games: normalised, aggregated and compared."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import Any
 
 import pandas as pd
 
@@ -53,13 +54,22 @@ def paper_mean(suite: Suite, split: str, method: str, games: Sequence[str] = ())
 
 
 def compare(
-    label: str, higher: pd.DataFrame, lower: pd.DataFrame, excuse: str | None
+    label: str, higher: pd.DataFrame, lower: pd.DataFrame, excuse: str | None, **more: Any
 ) -> Comparison:
     """Of two seeds × games matrices. The unit is a seed, or with fewer than 3 of them a game."""
     if min(len(higher), len(lower)) >= 3:
-        return Comparison(label, higher.mean(axis=1), lower.mean(axis=1), False, excuse=excuse)
+        by_seed = higher.mean(axis=1), lower.mean(axis=1)
+        return Comparison(label, *by_seed, paired=False, excuse=excuse, **more)
     by_game = higher.mean().rename_axis("game"), lower.mean().rename_axis("game")
-    return Comparison(label, *by_game, excuse=excuse)
+    return Comparison(label, *by_game, excuse=excuse, **more)
+
+
+def each_game(
+    label: str, higher: pd.DataFrame, lower: pd.DataFrame, **more: Any
+) -> Iterator[Comparison]:
+    """What stands beside a comparison that pools these games."""
+    for game in higher.columns.intersection(lower.columns) if higher.shape[1] > 1 else ():
+        yield Comparison(f"{game}, {label}", higher[game], lower[game], paired=False, **more)
 
 
 def aggregate_table(data: pd.DataFrame, suites: Sequence[Suite], methods: Sequence[str]) -> Table:

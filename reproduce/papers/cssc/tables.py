@@ -6,14 +6,14 @@ from functools import partial
 import pandas as pd
 
 from reproduce.measures.logs import scores
-from reproduce.model.claims import Claim, Comparison
+from reproduce.model.claims import Claim
 from reproduce.model.frames import per, present
 from reproduce.model.request import Request
 from reproduce.model.table import Published, Table, ours
 from reproduce.model.target import Need, Target
-from reproduce.papers.cssc import published, small
+from reproduce.papers.cssc import claims, published, small
 from reproduce.papers.cssc.runs import ALL, ATARI, BIGRAM, EASY, HARD, PPO, Suite
-from reproduce.papers.cssc.statistics import aggregate_table, compare, finals, normalised, raw
+from reproduce.papers.cssc.statistics import aggregate_table, finals, normalised
 
 SPLITS = ("train", "test")
 
@@ -84,57 +84,8 @@ def by_game(
     return [Table(title, columns, rows, footnote=footnote), aggregate_table(data, [suite], methods)]
 
 
-def lead(suite: Suite, split: str, method: str, data: pd.DataFrame) -> list[Comparison]:
-    cssc, base = (normalised(data, suite, split, m) for m in (method, "base"))
-    return [compare(f"{method} minus base", cssc, base, suite.excuse(data, ["base", method], base))]
-
-
-def improves(suite: Suite, split: str, method: str, section: str) -> Claim:
-    figures = published.NORMALISED[suite.name, split]
-    return Claim(
-        f"{method.capitalize()} CSSC raises Rainbow's {split} score in {suite.name} mode",
-        f"section {section}; the paper has {figures['base']:.4f} and {figures[method]:.4f}",
-        partial(lead, suite, split, method),
-    )
-
-
-def named_games(
-    suite: Suite, games: Sequence[str], pairs: Sequence[tuple[str, str]], data: pd.DataFrame
-) -> Iterator[Comparison]:
-    """Bigram on the first split of each pair against the baseline on the second."""
-    for higher, lower in pairs:
-        label = f"bigram {higher} minus base {lower}"
-        cssc, base = (
-            normalised(data, suite, *arm).reindex(columns=games)
-            for arm in ((higher, "bigram"), (lower, "base"))
-        )
-        if min(len(cssc), len(base)) < 3:
-            yield compare(label, cssc, base, suite.excuse(data, BIGRAM, base.dropna(axis=1)))
-            continue
-        for game in games:  # A named game that was not run keeps the claim from being supported.
-            excuse = suite.excuse(data, BIGRAM, [game])
-            yield compare(f"{game}, {label}", cssc[[game]], base[[game]], excuse)
-
-
-def narrows_gap(suite: Suite, method: str, data: pd.DataFrame) -> list[Comparison]:
-    base, cssc = (
-        normalised(data, suite, "train", m) - normalised(data, suite, "test", m)
-        for m in ("base", method)
-    )
-    excuse = suite.excuse(data, ["base", method], base)
-    return [compare(f"train-test gap, base minus {method}", base, cssc, excuse)]
-
-
-def most_games(suite: Suite, split: str, data: pd.DataFrame) -> list[Comparison]:
-    base, cssc = (raw(data, suite, split, method).mean() for method in BIGRAM)
-    leads = (cssc - base).dropna()
-    wins = (leads > 0).rename_axis("game")
-    label, excuse = "share of games improved, minus a half", suite.excuse(data, BIGRAM, leads.index)
-    return [Comparison(label, wins, 0.5, wins=True, excuse=excuse)]
-
-
 def detail(
-    name: str, title: str, suite: Suite, methods: Sequence[str], claims: list[Claim]
+    name: str, title: str, suite: Suite, methods: Sequence[str], tested: list[Claim]
 ) -> Target:
     return Target(
         "cssc",
@@ -142,7 +93,7 @@ def detail(
         title,
         partial(needs, [suite], methods),
         partial(by_game, suite, methods),
-        claims=claims,
+        claims=tested,
     )
 
 
@@ -153,7 +104,7 @@ TARGETS = [
         "Rainbow's normalised scores in easy mode",
         partial(needs, [EASY], ALL),
         partial(summary, [EASY], ALL),
-        claims=[improves(EASY, split, "unigram", "5.2") for split in SPLITS],
+        claims=claims.TABLE1,
     ),
     Target(
         "cssc",
@@ -161,76 +112,11 @@ TARGETS = [
         "scores of Rainbow and bigram CSSC",
         partial(needs, [EASY, HARD], BIGRAM),
         partial(summary, [EASY, HARD], BIGRAM),
-        claims=[
-            improves(suite, split, "bigram", section)
-            for suite, section in ((EASY, "5.2"), (HARD, "5.3"))
-            for split in SPLITS
-        ],
+        claims=claims.TABLE2,
         study=small.STUDY,
     ),
-    detail(
-        "table5",
-        "Rainbow in easy mode, game by game",
-        EASY,
-        ALL,
-        [
-            Claim(
-                "CSSC improves the test score on most games",
-                "abstract; bigram leads on 11 of 12",
-                partial(most_games, EASY, "test"),
-            ),
-            Claim(
-                "On StarPilot, Chaser and BigFish, CSSC's test score beats Rainbow's training "
-                "score",
-                "section 5.2; the paper has 43.40 against 27.79 on StarPilot",
-                partial(named_games, EASY, ["Starpilot", "Chaser", "Bigfish"], [("test", "train")]),
-            ),
-        ],
-    ),
-    detail(
-        "table6",
-        "Rainbow in hard mode, game by game",
-        HARD,
-        BIGRAM,
-        [
-            Claim(
-                "CSSC improves both scores on BigFish, Dodgeball, StarPilot, FruitBot and "
-                "BossFight",
-                "section 5.3; the paper has 1.88 and 7.22 on BigFish",
-                partial(
-                    named_games,
-                    HARD,
-                    ["Bigfish", "Dodgeball", "Starpilot", "Fruitbot", "Bossfight"],
-                    [(s, s) for s in SPLITS],
-                ),
-            ),
-        ],
-    ),
-    detail(
-        "table7",
-        "PPO in easy mode, game by game",
-        PPO,
-        ALL,
-        [
-            Claim(
-                f"{method.capitalize()} CSSC reduces PPO's gap between training and test",
-                "section 5.4",
-                partial(narrows_gap, PPO, method),
-            )
-            for method in ALL[1:]
-        ],
-    ),
-    detail(
-        "table8",
-        "Rainbow on Atari",
-        ATARI,
-        BIGRAM,
-        [
-            Claim(
-                "Bigram CSSC improves Rainbow on most Atari games",
-                "section 5.5; the paper counts 23 of 38",
-                partial(most_games, ATARI, "train"),
-            ),
-        ],
-    ),
+    detail("table5", "Rainbow in easy mode, game by game", EASY, ALL, claims.TABLE5),
+    detail("table6", "Rainbow in hard mode, game by game", HARD, BIGRAM, claims.TABLE6),
+    detail("table7", "PPO in easy mode, game by game", PPO, ALL, claims.TABLE7),
+    detail("table8", "Rainbow on Atari", ATARI, BIGRAM, claims.TABLE8),
 ]

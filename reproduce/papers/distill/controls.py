@@ -61,9 +61,9 @@ CRITERIA = {
     "own levels": lambda rows: per("seed", "return", runs.final_scores(rows)),
     "unseen levels": lambda rows: per("seed", "return", rows, kind="pendulum_robustness"),
     "importance on 1-3 (%)": lambda rows: share("original", rows),
-    "SVM, dim 3 (%)": lambda rows: per("seed", "dim3", rows),
-    "SVM, dim 32 (%)": lambda rows: per("seed", "all_features", rows),
-    "commonest action (%)": lambda rows: per("seed", "majority", rows),
+    "SVM, dim 3 (%)": lambda rows: per("seed", "dim3", runs.on_shared_levels(rows)),
+    "SVM, dim 32 (%)": lambda rows: per("seed", "all_features", runs.on_shared_levels(rows)),
+    "commonest action (%)": lambda rows: per("seed", "majority", runs.on_shared_levels(rows)),
 }
 
 
@@ -81,25 +81,35 @@ def tables(request: Request, data: pd.DataFrame) -> list[Table]:
             ["agent", *first],
             rows(first),
             0,
+            "The joint agent mixes levels in every batch, where the student takes 50 updates in a "
+            "row on one level. `make reproduce-sensitivity` separates that from distillation.",
         ),
-        Table("Separability.", ["agent", *second], rows(second), 1),
+        Table("Separability, on levels 1 and 2.", ["agent", *second], rows(second), 1),
     ]
 
 
-def lead(higher: str, lower: str, criterion: str, data: pd.DataFrame) -> list[Comparison]:
+def lead(
+    higher: str, lower: str, criterion: str, family: int, data: pd.DataFrame
+) -> list[Comparison]:
     values = [CRITERIA[criterion](where(data, arm=arm)) for arm in (higher, lower)]
-    return [Comparison("difference", values[0], values[1])]
+    return [Comparison("difference", values[0], values[1], family=family)]
 
 
 CLAIMS = [
     Claim(
         f"{wording} {gain}",
         f"our question: {higher} against {lower}",
-        partial(lead, higher, lower, criterion),
+        partial(lead, higher, lower, criterion, 15),
+        "its interval is widened for the 15 comparisons of this table",
+        {"": partial(lead, higher, lower, criterion, 1)},
     )
     for wording, higher, lower in [
         ("Training on many levels, with no distillation,", AGENTS[3], AGENTS[0]),
-        ("Beyond seeing many levels, distillation", AGENTS[1], AGENTS[3]),
+        (
+            "Against one agent on the same levels, whose batches mix them, distillation",
+            AGENTS[1],
+            AGENTS[3],
+        ),
         ("The released feature loss", AGENTS[2], AGENTS[1]),
         ("Unigram CSSC", AGENTS[4], AGENTS[3]),
         ("Bigram CSSC", AGENTS[5], AGENTS[3]),

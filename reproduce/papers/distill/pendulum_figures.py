@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -22,9 +21,11 @@ from reproduce.model.claims import Claim, Comparison
 from reproduce.model.frames import per, present, where
 from reproduce.model.jobs import Measurement
 from reproduce.model.request import Request
+from reproduce.model.table import Table, ours
 from reproduce.model.target import Need, Target
 from reproduce.papers import plots
 from reproduce.papers.distill import pendulum_runs as runs
+from reproduce.papers.distill import trends
 from reproduce.papers.distill.scales import PENDULUM
 
 ALL_SIZES = (2, 3, 4, 6, 12, 24)
@@ -203,18 +204,46 @@ IMPORTANCE_CLAIMS = [
         test=partial(student_ignores, "14-23", ["shared noisy mixtures"], 5),
     ),
 ]
+
+
+def filters(data: pd.DataFrame) -> Iterator[Comparison]:
+    yield from more_than_the_expert(data)
+    for size in sorted(present("size", data)):
+        if size >= 4:
+            own = share("original", data, size=size, level=1)
+            yield Comparison(f"that share minus a half, {size} levels", own, 50)
+
+
+def more_than_the_expert(data: pd.DataFrame) -> Iterator[Comparison]:
+    for size in sorted(present("size", data)):
+        if size >= 4:
+            own, expert = (share("original", data, size=each, level=1) for each in (size, 1))
+            yield Comparison(f"share (%) of variables 1-3, {size} levels minus expert", own, expert)
+
+
 FILTERING = claim(
     "The filtering appears with as few as 4 levels, and persists with more",
-    test=lambda data: (
-        Comparison(
-            f"share of variables 1-3, {size} levels minus expert",
-            share("original", data, size=size, level=1),
-            share("original", data, size=1, level=1),
-        )
-        for size in sorted(present("size", data))
-        if size >= 4
-    ),
+    test=filters,
+    hindsight="'minor dependence' on the confounders now means under half of the importance, since "
+    "any gain over the expert is already met with 2 levels",
+    earlier={"": more_than_the_expert},
 )
+
+
+def importance_tables(request: Request, data: pd.DataFrame) -> list[Table]:
+    rows = []
+    for size in (1, *runs.sizes(request, ALL_SIZES)):
+        own = share("original", data, size=size, level=1)
+        rows.append([agent_name(size), ours(own), ours((own / 3) / ((100 - own) / 27))])
+    title = (
+        "Importance on level 1: the share (%) of the 3 original variables, and how many times one "
+        "of them outweighs one of the other 27. Mean [95% interval over repetitions]."
+    )
+    footnote = (
+        "The paper reads its claims from a heat map, in which each variable is seen alone. Its "
+        "released code also differentiates other outputs than the action values."
+    )
+    return [Table(title, ["network", "share", "per variable"], rows, 1, footnote)]
 
 
 # Figure 4
@@ -279,26 +308,28 @@ def unseen_returns(data: pd.DataFrame, size: int) -> pd.Series:
     return per("seed", "return", data, kind="pendulum_robustness", size=size)
 
 
+def unseen_by_size(data: pd.DataFrame) -> dict[int, pd.Series]:
+    return {size: unseen_returns(data, size) for size in sorted(present("size", data)) if size > 1}
+
+
+def reaches_the_experts(one_sided: bool, data: pd.DataFrame) -> list[Comparison]:
+    student, experts = unseen_returns(data, 24), final(data, size=1)
+    label = "24 levels minus experts"
+    return [Comparison(label, student, experts, margin=runs.SAME_RETURN, one_sided=one_sided)]
+
+
 ROBUSTNESS_CLAIMS = [
     claim(
         "With more levels, the student becomes more and more robust to new ones",
-        test=lambda data: (
-            Comparison(
-                f"{many} minus {few} levels", unseen_returns(data, many), unseen_returns(data, few)
-            )
-            for few, many in pairwise(sorted(size for size in present("size", data) if size > 1))
-        ),
+        test=lambda data: trends.trend(unseen_by_size(data)),
+        hindsight=trends.RULE,
+        earlier={"": lambda data: trends.steps(unseen_by_size(data))},
     ),
     claim(
         "Eventually its average score on new levels reaches the experts' on their own",
-        test=lambda data: [
-            Comparison(
-                "24 levels minus experts",
-                unseen_returns(data, 24),
-                final(data, size=1),
-                margin=runs.SAME_RETURN,
-            )
-        ],
+        test=partial(reaches_the_experts, True),
+        hindsight="only falling short counts, where a lead of as much did too",
+        earlier={"": partial(reaches_the_experts, False)},
     ),
 ]
 
@@ -323,6 +354,7 @@ TARGETS = [
         "figure3",
         "importance as the number of levels grows",
         lambda request: runs.needs(pendulum_importance, request, runs.sizes(request, ALL_SIZES), 1),
+        tables=importance_tables,
         figure=importance_by_size,
         claims=[FILTERING],
     ),

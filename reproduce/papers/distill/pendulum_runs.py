@@ -1,6 +1,7 @@
 """Section 3.2: the pendulum's experts and students, in fixed blocks of repetitions."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 import pandas as pd
@@ -16,10 +17,14 @@ SAME_RETURN = 100
 BLOCK, STUDENT_BLOCK = 5, 15  # Repetitions that share a run.
 
 
-def blocks(request: Request, repetitions: int | None = None) -> list[range]:
+def block_start(seed: int) -> int:
+    return seed - (seed - 1) % BLOCK
+
+
+def blocks(request: Request, repetitions: int | None = None) -> list[list[int]]:
     """The seeds wanted of each block."""
     seeds = request.seeds(repetitions or PENDULUM[request.scale].repetitions)
-    return [seeds[start : start + BLOCK] for start in range(0, len(seeds), BLOCK)]
+    return [list(own) for _, own in groupby(seeds, block_start)]
 
 
 def sizes(request: Request, paper: Sequence[int]) -> list[int]:
@@ -41,19 +46,16 @@ def shared(request: Request, steps: int) -> dict[str, Any]:
 
 
 def c51(request: Request, seed: int, levels: range, steps: int = 50_000, **settings: Any) -> Run:
-    return Run(
-        c51_pendulum_madelon.Args(
-            tuple(levels), seed=seed, repetitions=BLOCK, **shared(request, steps), **settings
-        )
-    )
+    """The run that holds this seed's agents."""
+    settings |= {"seed": block_start(seed), "repetitions": BLOCK, **shared(request, steps)}
+    return Run(c51_pendulum_madelon.Args(tuple(levels), **settings))
 
 
-def experts(request: Request, seed: int, levels: int) -> tuple[Run, ...]:
+def experts(request: Request, seed: int, levels: int, **settings: Any) -> tuple[Run, ...]:
     """The runs that hold a block's experts for the first `levels` levels."""
     size = PENDULUM[request.scale].levels_in_a_run
-    return tuple(
-        c51(request, seed, range(first, first + size)) for first in range(1, levels + 1, size)
-    )
+    firsts = range(1, levels + 1, size)
+    return tuple(c51(request, seed, range(first, first + size), **settings) for first in firsts)
 
 
 def student(request: Request, seed: int, levels: int, **settings: Any) -> Run:
@@ -64,10 +66,15 @@ def student(request: Request, seed: int, levels: int, **settings: Any) -> Run:
     """
     first = 1 if seed <= BLOCK else seed - (seed - BLOCK - 1) % STUDENT_BLOCK
     starts = [1] if first == 1 else range(first, first + STUDENT_BLOCK, BLOCK)
+    teachers = tuple(run for start in starts for run in experts(request, start, levels))
+    return student_of(request, teachers, levels, **settings)
+
+
+def student_of(request: Request, teachers: tuple[Run, ...], levels: int, **settings: Any) -> Run:
     args = distill_pendulum_madelon.Args(
         EXPERTS, tuple(range(1, levels + 1)), **shared(request, 25_000), **settings
     )
-    return Run(args, tuple(run for start in starts for run in experts(request, start, levels)))
+    return Run(args, teachers)
 
 
 def needs(
@@ -91,3 +98,8 @@ def final_scores(data: pd.DataFrame) -> pd.DataFrame:
     if "step" not in data:
         return data.iloc[:0]
     return data[data["step"] == data.groupby("size")["step"].transform("max")]
+
+
+def on_shared_levels(data: pd.DataFrame) -> pd.DataFrame:
+    """Separability is measured on levels 1 and 2, except that an expert has only its own."""
+    return data[data["level"] <= 2] if "level" in data else data.iloc[:0]

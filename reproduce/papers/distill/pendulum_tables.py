@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import pairwise
 
 import pandas as pd
 
 from reproduce.measures.pendulum import pendulum_separability
 from reproduce.model.claims import Claim, Comparison
-from reproduce.model.frames import per, present
+from reproduce.model.frames import per, present, where
 from reproduce.model.request import Request
 from reproduce.model.table import Published, Table, ours
 from reproduce.model.target import Need, Target
 from reproduce.papers.distill import pendulum_runs as runs
+from reproduce.papers.distill import trends
 from reproduce.papers.distill.scales import PENDULUM
 
+TABLE1_SIZES = (2, 6, 12, 24)
 DIMENSIONS = {"dim 3": "dim3", "dim 32": "all_features"}
 # The paper's Table 5, by number of levels, with 1 for the experts. Its Table 1 omits 3 and 4.
 PUBLISHED = {
@@ -37,60 +38,97 @@ def needs(columns: Sequence[int], request: Request) -> Iterator[Need]:
     )
 
 
+def accuracy(data: pd.DataFrame, column: str, size: int) -> pd.Series:
+    """For each seed, on levels 1 and 2: students are measured there, and levels differ."""
+    return per("seed", column, runs.on_shared_levels(data), size=size)
+
+
+def paper_lead(index: int, higher: int, lower: int) -> float:
+    return PUBLISHED[higher][index].mean - PUBLISHED[lower][index].mean
+
+
 def tables(columns: Sequence[int], request: Request, data: pd.DataFrame) -> list[Table]:
-    rows = []
-    for size in (1, *columns):
+    def row(name: str, paper: Sequence[object], own: pd.DataFrame) -> list[object]:
         dim3, dim32, majority = (
-            ours(per("seed", c, data, size=size)) for c in [*DIMENSIONS.values(), "majority"]
+            ours(per("seed", column, own)) for column in [*DIMENSIONS.values(), "majority"]
         )
-        name = f"student, {size} levels" if size > 1 else "experts"
-        rows.append(
-            [name, PUBLISHED[size][0], dim3, PUBLISHED[size][1], dim32, majority and majority.mean]
-        )
-    title = "Accuracy (%). Paper: mean (sd). Ours: mean [95% interval over repetitions]."
+        return [name, paper[0], dim3, paper[1], dim32, majority and majority.mean]
+
+    experts = where(data, size=1)
+    rows = [row("experts", PUBLISHED[1], experts)]
+    rows.append(row("experts of levels 1 and 2", ["", ""], runs.on_shared_levels(experts)))
+    leads = []
+    for size in columns:
+        rows.append(row(f"student, {size} levels", PUBLISHED[size], where(data, size=size)))
+        leads.append(own := list[object]([f"{size} levels"]))
+        for index, column in enumerate(DIMENSIONS.values()):
+            lead = accuracy(data, column, size) - accuracy(data, column, 1)
+            own += [paper_lead(index, size, 1), ours(lead)]
     sides = [f"{name}, {whose}" for name in DIMENSIONS for whose in ("paper", "ours")]
-    return [Table(title, ["network", *sides, "commonest action"], rows)]
+    return [
+        Table(
+            "Accuracy (%). Paper: mean (sd). Ours: mean [95% interval over repetitions].",
+            ["network", *sides, "commonest action"],
+            rows,
+            footnote="Students are measured on levels 1 and 2. `make reproduce-controls-floors` "
+            "gives the floors of raw input and an untrained network.",
+        ),
+        Table(
+            "The student's lead over the experts of the same levels.", ["student", *sides], leads
+        ),
+    ]
 
 
 def students(data: pd.DataFrame) -> list[int]:
     return sorted(size for size in present("size", data) if size > 1)
 
 
-def above_experts(column: str, data: pd.DataFrame) -> Iterator[Comparison]:
+def above_experts(data: pd.DataFrame) -> Iterator[Comparison]:
+    for index, (name, column) in enumerate(DIMENSIONS.items()):
+        for size in students(data):
+            if size > 2:
+                yield Comparison(
+                    f"{size} levels minus experts, {name}",
+                    accuracy(data, column, size),
+                    accuracy(data, column, 1),
+                    paper=paper_lead(index, size, 1),
+                )
+
+
+def above_all_experts(column: str, data: pd.DataFrame) -> Iterator[Comparison]:
     at = partial(per, "seed", column, data)
-    for size in students(data):
-        if size > 2:
-            yield Comparison(f"{size} levels minus experts", at(size=size), at(size=1))
+    return (Comparison("", at(size=size), at(size=1)) for size in students(data) if size > 2)
 
 
-def monotonic(column: str, data: pd.DataFrame) -> Iterator[Comparison]:
-    at = partial(per, "seed", column, data)
-    for few, many in pairwise(students(data)):
-        yield Comparison(f"{many} minus {few} levels", at(size=many), at(size=few))
+def each_step(name: str, data: pd.DataFrame) -> Iterator[Comparison]:
+    values = {size: accuracy(data, DIMENSIONS[name], size) for size in students(data)}
+    return trends.steps(values, f", {name}")
 
 
+def rises(data: pd.DataFrame) -> Iterator[Comparison]:
+    for index, (name, column) in enumerate(DIMENSIONS.items()):
+        values = {size: accuracy(data, column, size) for size in students(data)}
+        paper = {size: PUBLISHED[size][index].mean for size in values}
+        yield from trends.trend(values, f", {name}", paper)
+
+
+# Each is one sentence of the paper, which cites Table 1 for both. So Table 5 has no verdict.
 CLAIMS = [
     Claim(
-        f"{wording}, in {name}",
-        f"section 3.3; the paper has {PUBLISHED[first][index].mean} and "
-        f"{PUBLISHED[24][index].mean} for {whom}",
-        partial(test, column),
-    )
-    for wording, test, first, whom in [
-        (
-            "Beyond 2 levels, the student is more separable than the experts",
-            above_experts,
-            1,
-            "experts and 24 levels",
-        ),
-        (
-            "Separability rises monotonically with the number of levels",
-            monotonic,
-            2,
-            "2 and 24 levels",
-        ),
-    ]
-    for index, (name, column) in enumerate(DIMENSIONS.items())
+        "Beyond 2 levels, the student is more separable than the experts, in dim 3 and dim 32",
+        "section 3.3",
+        above_experts,
+        "the experts are now those of the student's two measured levels, and the sentence has one "
+        "verdict",
+        {f"in {name}": partial(above_all_experts, column) for name, column in DIMENSIONS.items()},
+    ),
+    Claim(
+        "Separability rises monotonically with the number of levels",
+        "section 3.3",
+        rises,
+        trends.RULE,
+        {f"in {name}": partial(each_step, name) for name in DIMENSIONS},
+    ),
 ]
 
 TARGETS = [
@@ -100,11 +138,11 @@ TARGETS = [
         title,
         partial(needs, columns),
         partial(tables, columns),
-        claims=CLAIMS,
+        claims=claims,
         real_from="quick",
     )
-    for name, title, columns in [
-        ("table1", "separability on the pendulum", (2, 6, 12, 24)),
-        ("table5", "separability on the pendulum, in detail", (2, 3, 4, 6, 12, 24)),
+    for name, title, columns, claims in [
+        ("table1", "separability on the pendulum", TABLE1_SIZES, CLAIMS),
+        ("table5", "separability on the pendulum, in detail", (2, 3, 4, 6, 12, 24), []),
     ]
 ]

@@ -1,6 +1,6 @@
 """Figures 6 to 17: the pixel agents' curves, scores, saliency overlays and embeddings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import pandas as pd
@@ -13,6 +13,7 @@ from reproduce.measures.logs import curves, scores
 from reproduce.measures.pixels import level_returns, pixel_embedding, saliency_overlay
 from reproduce.model.claims import Claim, Comparison
 from reproduce.model.frames import per, present, where
+from reproduce.model.pooling import pooled
 from reproduce.model.request import Request, game_name
 from reproduce.model.target import Need, Target
 from reproduce.papers import plots
@@ -22,6 +23,7 @@ from reproduce.papers.distill.scales import ATARI, PIXELS, PROCGEN
 
 PROCGEN_NAMES = [game_name(game) for game in PROCGEN]
 NETWORKS = ("expert", "student")
+TOP_SCORE = {"Coinrun": 10, "Bigfish": 40, "Jumper": 10}
 
 
 def log_needs(request: Request) -> Iterator[Need]:
@@ -103,25 +105,54 @@ def own_returns(data: pd.DataFrame, game: str, network: str) -> pd.Series:
     return per("seed", "return", by_task(data, "scores", "eval"), game=game, network=network)
 
 
-def matches_experts(data: pd.DataFrame) -> Iterator[Comparison]:
-    for game in games_in(data):
-        if game not in ("Breakout", "Bigfish"):
-            expert, student = (
-                own_returns(data, game, network) for network in ("expert", "student")
-            )
-            # A fifth of a Procgen game's range, or of the experts' score on Atari.
-            unit = abs(expert.mean())
-            if game in PROCGEN_NAMES:
-                unit = 1 / (normalised_score(1, game) - normalised_score(0, game))
-            label, excuse = f"{game}, student minus experts", runs.excuse(data, game, *NETWORKS)
-            yield Comparison(label, student, expert, margin=unit / 5, excuse=excuse)
+def unit(data: pd.DataFrame, game: str) -> float:
+    """What makes games comparable: a Procgen game's range, or on Atari the experts' score."""
+    if game in PROCGEN_NAMES:
+        return 1 / (normalised_score(1, game) - normalised_score(0, game))
+    return abs(float(own_returns(data, game, "expert").mean()))
+
+
+def matches_experts(games: Sequence[str], data: pd.DataFrame) -> Iterator[Comparison]:
+    parts = {}
+    for game in (game for game in games_in(data) if game in games):
+        expert, student = (own_returns(data, game, n) / unit(data, game) for n in NETWORKS)
+        label, excuse = f"{game}, student minus experts", runs.excuse(data, game, *NETWORKS)
+        parts[game] = Comparison(label, student, expert, margin=0.2, one_sided=True, excuse=excuse)
+    return pooled("student minus experts, as a share of a game's range", parts)
 
 
 def no_transfer(data: pd.DataFrame) -> Iterator[Comparison]:
+    parts = {}
     for game in present("game", data, kind="level_returns"):
-        others = per("seed", "return", data, kind="level_returns", game=game)
-        own, excuse = own_returns(data, game, "expert"), runs.excuse(data, game, "expert")
-        yield Comparison(f"{game}, own minus others' levels", own, others, excuse=excuse)
+        others = per("seed", "return", data, kind="level_returns", game=game) / unit(data, game)
+        own = own_returns(data, game, "expert") / unit(data, game)
+        label = f"{game}, own minus others' levels"
+        parts[game] = Comparison(label, own, others, excuse=runs.excuse(data, game, "expert"))
+    return pooled("own minus others' levels, as a share of a game's range", parts)
+
+
+def share_solved(rows: pd.DataFrame, game: str) -> pd.Series:
+    """For each seed. A level counts as solved from half of the game's top score."""
+    returns = rows.reindex(columns=["seed", "return"])
+    return per("seed", "solved", returns.assign(solved=returns["return"] >= TOP_SCORE[game] / 2))
+
+
+def experts_solve(data: pd.DataFrame) -> Iterator[Comparison]:
+    parts, scored = {}, by_task(data, "scores", "eval")
+    for game in (game for game in games_in(data) if game in PROCGEN_NAMES):
+        solved = share_solved(where(scored, game=game, network="expert"), game)
+        label, excuse = f"{game}, share solved, minus a half", runs.excuse(data, game, "expert")
+        parts[game] = Comparison(label, solved, 0.5, excuse=excuse)
+    return pooled("share solved, minus a half", parts)
+
+
+def fails_to_generalise(data: pd.DataFrame) -> Iterator[Comparison]:
+    parts = {}
+    for game in (game for game in ("Bigfish", "Jumper") if game in present("game", data)):
+        unsolved = 1 - share_solved(where(data, kind="level_returns", game=game), game)
+        label = f"{game}, share unsolved, minus three quarters"
+        parts[game] = Comparison(label, unsolved, 0.75, excuse=runs.excuse(data, game, "student"))
+    return pooled("share unsolved, minus three quarters", parts)
 
 
 def unseen_needs(request: Request) -> Iterator[Need]:
@@ -182,8 +213,14 @@ TARGETS = [
             Claim(
                 "Students reproduce the experts' performance, except on BigFish and Breakout",
                 "section 4.2",
-                matches_experts,
+                partial(matches_experts, sorted(set(runs.GAMES) - {"Bigfish", "Breakout"})),
             ),
+            Claim(
+                "On Carnival and Pong, the student's fewer pixels cost it no score",
+                "section 4.2",
+                partial(matches_experts, ["Carnival", "Pong"]),
+            ),
+            Claim("Most experts solve their own level", "section 4.2", experts_solve),
             Claim(
                 "Solving one level does not carry an expert over to other levels",
                 "section 4.2; the paper has 30 against 2 on BigFish",
@@ -209,7 +246,12 @@ TARGETS = [
                         excuse=runs.excuse(data, "Coinrun", "student"),
                     )
                 ],
-            )
+            ),
+            Claim(
+                "On BigFish and Jumper, the student solves almost no unseen level",
+                "section 4.2",
+                fails_to_generalise,
+            ),
         ],
         study=small_tables.ROBUSTNESS,
     ),

@@ -1,6 +1,6 @@
 """Section 4.1: an expert for each Atari game or Procgen level, and their students."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -21,7 +21,7 @@ def levels(request: Request) -> list[int]:
     return list(range(1, 1 + PIXELS[request.scale].levels))
 
 
-def seeds(request: Request, game: str) -> range:
+def seeds(request: Request, game: str) -> Sequence[int]:
     scale = PIXELS[request.scale]
     return request.seeds(scale.atari_seeds if game in ATARI else scale.procgen_seeds)
 

@@ -1,7 +1,6 @@
 """Tables 2 to 4: salient pixels, separability and settings of the pixel experts and students."""
 
 from collections.abc import Iterator
-from functools import partial
 
 import pandas as pd
 
@@ -10,6 +9,7 @@ from algos.rainbow_expert import ExpertNetwork
 from reproduce.measures.pixels import pixel_separability, salient_pixels
 from reproduce.model.claims import Claim, Comparison
 from reproduce.model.frames import per, present
+from reproduce.model.pooling import pooled
 from reproduce.model.request import Request
 from reproduce.model.table import Published, Table, ours
 from reproduce.model.target import Need, Target
@@ -37,11 +37,36 @@ def beside_paper(
     return Table(title, [*header, "blind play"], rows, digits, others)
 
 
-def each_game(column: str, higher: str, lower: str, data: pd.DataFrame) -> Iterator[Comparison]:
+def by_network(data: pd.DataFrame, game: str, column: str) -> list[pd.Series]:
+    return [per("seed", column, data, game=game, network=network) for network in NETWORKS]
+
+
+def fewer_pixels(data: pd.DataFrame) -> Iterator[Comparison]:
+    games = {}
     for game in present("game", data):
-        values = [per("seed", column, data, game=game, network=n) for n in (higher, lower)]
-        label = f"{game}, {higher} minus {lower}"
-        yield Comparison(label, values[0], values[1], excuse=runs.excuse(data, game, *NETWORKS))
+        expert, student = by_network(data, game, "pixels")
+        games[game] = Comparison(
+            f"{game}, fall in salient pixels (%)",
+            100 * (expert - student) / expert.mean(),
+            0,
+            excuse=runs.excuse(data, game, *NETWORKS),
+            paper=published.fall_in_pixels(game),
+        )
+    return pooled("fall in salient pixels (%)", games)
+
+
+def more_separable(data: pd.DataFrame) -> Iterator[Comparison]:
+    games = {}
+    for game in present("game", data):
+        expert, student = by_network(data, game, "all_features")
+        games[game] = Comparison(
+            f"{game}, student minus expert",
+            student,
+            expert,
+            excuse=runs.excuse(data, game, *NETWORKS),
+            paper=published.rise_in_accuracy(game),
+        )
+    return pooled("student minus expert", games)
 
 
 def saliency_options(request: Request) -> dict[str, int]:
@@ -73,7 +98,9 @@ def saliency_tables(request: Request, data: pd.DataFrame) -> list[Table]:
 
 
 def separability_tables(request: Request, data: pd.DataFrame) -> list[Table]:
-    details = {"dim 3": "dim3", "commonest action": "majority", "distinct states": "states"}
+    details = {"dim 3": "dim3", "commonest action": "majority", "raw pixels": "from_input"}
+    details |= {"untrained": "from_untrained", "the other network": "from_other"}
+    details |= {"distinct states": "states"}
     rows = [
         [game, n, *(ours(per("seed", c, data, game=game, network=n)) for c in details.values())]
         for game in present("game", data)
@@ -86,7 +113,8 @@ def separability_tables(request: Request, data: pd.DataFrame) -> list[Table]:
     ]
     if rows:
         title = (
-            "Ours only: accuracy (%) after PLS, the accuracy of always guessing one action, and "
+            "Ours only: accuracy (%) on each network's actions after PLS; by always guessing one; "
+            "from the raw pixels, an untrained network's features and the other network's; and "
             "states a task."
         )
         tables.append(Table(title, ["game", "network", *details], rows, digits=1))
@@ -144,7 +172,7 @@ TARGETS = [
                 "Students have fewer important pixels than experts, in every game",
                 "section 4.2, as 'far fewer'; the paper has 616 against 84 on Carnival, "
                 "1497 against 1443 on CoinRun",
-                partial(each_game, "pixels", "expert", "student"),
+                fewer_pixels,
             )
         ],
         study=small_tables.SALIENCY,
@@ -161,7 +189,7 @@ TARGETS = [
             Claim(
                 "The student's features are better suited to linear classification",
                 "section 4.2; the paper's students lead by 2 to 19 points",
-                partial(each_game, "all_features", "student", "expert"),
+                more_separable,
             )
         ],
         study=small_tables.SEPARABILITY,

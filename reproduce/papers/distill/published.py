@@ -35,3 +35,14 @@ def in_one_line(figures: Figures, games: Sequence[str]) -> str:
     """The paper's figures on games that have no row."""
     listed = ", ".join(f"{game} {figures[game][0]:g} → {figures[game][2]:g}" for game in games)
     return f"Not run (the paper's expert → student): {listed}." if games else ""
+
+
+def fall_in_pixels(game: str) -> float:
+    """From expert to student, in percent."""
+    expert, _, student, _ = SALIENT_PIXELS[game]
+    return 100 * (1 - student / expert)
+
+
+def rise_in_accuracy(game: str) -> float:
+    expert, _, student, _ = ACCURACY[game]
+    return student - expert

@@ -19,6 +19,7 @@ from reproduce.papers import blind_check, plots
 from reproduce.papers.distill import published
 from reproduce.papers.distill import small_runs as runs
 from reproduce.papers.distill.pixel_runs import need
+from reproduce.papers.distill.scales import PROCGEN
 
 NETWORKS = ("expert", "student")
 UNSEEN = {"start_level": 100, "num_levels": 100}
@@ -116,13 +117,26 @@ def finding(sentence: Callable[[pd.DataFrame, str], str], data: pd.DataFrame) ->
     return " ".join(parts)
 
 
-def compare(
-    column: str, higher: str, lower: str, game: str, data: pd.DataFrame
-) -> list[Comparison]:
-    values = [by_seed(data, game, column, network) for network in (higher, lower)]
+def falls(column: str, game: str, data: pd.DataFrame) -> list[Comparison]:
+    expert, student = (by_seed(data, game, column, network) for network in NETWORKS)
+    fall = 100 * (expert - student) / expert.mean()
+    paper = papers_effect(published.fall_in_pixels, game)
+    label = "fall from experts to student (%)"
+    return [Comparison(label, fall, 0, excuse=excuse_for(data, game), paper=paper)]
+
+
+def more_separable(game: str, data: pd.DataFrame) -> list[Comparison]:
+    lead = difference(data, game, "all_features")
+    paper = papers_effect(published.rise_in_accuracy, game)
     return [
-        Comparison(f"{higher} minus {lower}", values[0], values[1], excuse=excuse_for(data, game))
+        Comparison("student minus experts", lead, 0, excuse=excuse_for(data, game), paper=paper)
     ]
+
+
+def papers_effect(effect: Callable[[str], float], game: str) -> float:
+    """On that game, or for FruitBot the mean over the paper's three Procgen games."""
+    games = [each for each in PROCGEN if each == game] or PROCGEN
+    return sum(effect(game_name(each)) for each in games) / len(games)
 
 
 def claims(wording: str, source: str, test: Callable[..., list[Comparison]]) -> list[Claim]:
@@ -186,12 +200,12 @@ SALIENCY = Study(
         *claims(
             "small students have fewer salient pixels than their experts",
             "section 4.2, by its text's count",
-            partial(compare, "pixels", "expert", "student"),
+            partial(falls, "pixels"),
         ),
         *claims(
             "their scaled maps have a smaller sum",
             "Table 2, by its caption's 'intensity'",
-            partial(compare, "scaled_sum", "expert", "student"),
+            partial(falls, "scaled_sum"),
         ),
     ],
 )
@@ -250,7 +264,7 @@ SEPARABILITY = Study(
     claims=claims(
         "small students' features are more separable than their experts'",
         "section 4.2",
-        partial(compare, "all_features", "student", "expert"),
+        more_separable,
     ),
 )
 
@@ -262,7 +276,7 @@ def unseen_needs(request: Request) -> Iterator[Need]:
     yield from runs.repetitions(unseen_returns, request, among=UNSEEN, episodes=128)
     for game in dict.fromkeys(str(student.env_id) for student in runs.students(request)):
         blind = blind_check.measurement(request, game, [{"name": "unseen", "options": UNSEEN}])
-        yield Need(blind, [1], unseen=game)
+        yield Need(blind, request.seeds(1)[:1], unseen=game)
 
 
 def unseen_blind(data: pd.DataFrame, game: str, *columns: str) -> float:

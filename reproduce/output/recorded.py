@@ -1,0 +1,19 @@
+"""Which results come with the kit: recorded/index.json has each target's make variables."""
+
+from pathlib import Path
+
+from analysis.files import read_json
+from reproduce.measures.store import RECORDED
+from reproduce.model.request import Request
+from reproduce.model.target import Target
+
+
+def key(target: Target) -> str:
+    return f"{target.paper}/{target.name}"
+
+
+def recorded_request(target: Target, folder: Path = RECORDED) -> Request | None:
+    variables = read_json(folder / "index.json").get(key(target))
+    if not variables:
+        return None
+    return Request.parse(**{name.lower(): value for name, value in variables.items()})

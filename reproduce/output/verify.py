@@ -1,0 +1,194 @@
+"""`make verify`: three checks of the recorded results, which take minutes instead of hours."""
+
+import contextlib
+import io
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import zip_longest
+from pathlib import Path
+from textwrap import TextWrapper
+
+import pandas as pd
+import torch
+from scipy import stats
+
+from algos import c51_pendulum_madelon, distill_pendulum_madelon
+from analysis.files import read_json
+from reproduce.measures import store
+from reproduce.measures.logs import curves
+from reproduce.measures.runs import file_digests
+from reproduce.model.frames import per, where
+from reproduce.model.jobs import Measurement
+from reproduce.model.request import Request
+from reproduce.output.outcome import Outcome
+from reproduce.output.pages import PASSAGE, pages, passage
+from reproduce.output.record import ROOT, recorded_outcomes, verdict_words
+from reproduce.papers.distill import pendulum_runs
+
+Outcomes = Mapping[str, Outcome]
+# A step yields what is wrong, and adds to its last argument what it has checked.
+Step = Callable[[Outcomes, Path, list[str]], Iterator[str]]
+
+
+def measurements(outcomes: Outcomes) -> list[Measurement]:
+    jobs = (need.measurement for outcome in outcomes.values() for need in outcome.needs)
+    return list({job.name: job for job in jobs}.values())
+
+
+# Step 1
+
+
+def changed_figures(page: Path, outcomes: Outcomes) -> Iterator[str]:
+    for _, what, text, _ in PASSAGE.findall(page.read_text("utf-8")):
+        lines = zip_longest(text.splitlines(), passage(what, outcomes).splitlines(), fillvalue="")
+        for shown, computed in [(a, b) for a, b in lines if a.split() != b.split()][:1]:
+            yield f"{page.name} has {shown.strip()!r}, but the measurements give {computed!r}"
+
+
+def recompute(outcomes: Outcomes, root: Path, checked: list[str]) -> Iterator[str]:
+    faults = [f"{name}: {fault}" for name, own in outcomes.items() for fault in own.faults]
+    for name, own in outcomes.items():
+        if not own.faults and (own.mixed or len(own.found) < len(own.needs)):
+            faults.append(f"{name}: {own.warnings()[0]}")
+    if faults:  # Every figure that rests on them would differ too.
+        yield from faults
+        return
+    then, now = read_json(root / "reproduce/recorded/verdicts.json"), verdict_words(outcomes)
+    for claim in then | now:
+        if then.get(claim) != now.get(claim):
+            yield f"{claim}: recorded as {then.get(claim)}, but now {now.get(claim)}"
+    for page in pages(root):
+        yield from changed_figures(page, outcomes)
+    passages = sum(len(PASSAGE.findall(page.read_text("utf-8"))) for page in pages(root))
+    checked.append(
+        f"{len(measurements(outcomes))} measurements match their digests, and give all {len(now)} "
+        f"verdicts and {passages} passages of the README and the docs"
+    )
+
+
+# Step 2
+
+REMEASURED = {"pendulum_separability", "pendulum_importance", "level_saliency"}
+TOLERANCE = 0.01  # Of a column's largest value. Processors round differently.
+
+
+def changed_weights(jobs: list[Measurement], recorded: Path) -> Iterator[str]:
+    runs = {k: run for job in jobs for k, run in read_json(job.mark(recorded))["runs"].items()}
+    for folder in sorted(recorded.glob("runs/*")):
+        expected = runs.get(folder.name, {}).get("sha256", {})
+        found = {"model.safetensors": None} | file_digests(folder)
+        for name in [
+            name for name in found if not found[name] or found[name] != expected.get(name)
+        ]:
+            yield f"{folder.name}/{name} is not the file that was measured"
+
+
+def remeasure(outcomes: Outcomes, root: Path, checked: list[str]) -> Iterator[str]:
+    recorded, jobs = root / "reproduce/recorded", measurements(outcomes)
+    if changed := list(changed_weights(jobs, recorded)):
+        yield from changed
+        return
+    numbers, largest = {"pendulum": 0, "pixel": 0}, 0.0
+    for job in jobs:
+        if job.kind not in REMEASURED or not job.after[0].mark(recorded).exists():
+            continue
+        # Of a pixel student's experts, only the first is shipped, and its rows come first.
+        folders = [run.folder(recorded) for run in job.after if run.mark(recorded).exists()]
+        now = job.function(*folders, cuda=False, **job.options).select_dtypes("number")
+        then = store.read(job.mark(recorded))[0][now.columns].head(len(now))
+        errors = (now.reset_index(drop=True) - then).abs().max(skipna=False) / then.abs().max()
+        if not errors.max(skipna=False) <= TOLERANCE:
+            yield f"{job.name}: {errors.fillna(1).idxmax()} is off by {errors.max():.1%}"
+        numbers["pixel" if job.env_id else "pendulum"] += now.size
+        largest = max(largest, errors.max())
+    yield from (f"no {kind} weights are shipped" for kind, count in numbers.items() if not count)
+    checked.append(
+        f"{numbers['pendulum']:,} numbers from pendulum weights and {numbers['pixel']} from pixel "
+        f"weights are within {largest:.3%} of the recorded; {TOLERANCE:.0%} is allowed"
+    )
+
+
+# Step 3
+
+FALSE_ALARMS = 0.001  # Of the step, which makes two tests.
+LEVELS, EXPERT_STEPS, STUDENT_STEPS = 12, 10_000, 3_000
+
+
+def fresh_experts(recorded: pd.DataFrame, _: Path, work: Path) -> tuple[pd.Series, pd.Series]:
+    """Returns part of the way through training: of two new seeds, and of the recorded experts."""
+    usual = pendulum_runs.c51(Request("paper"), 1, range(1, LEVELS + 1)).args
+    changes = {
+        "seed": 1_001,
+        "repetitions": 2,
+        "total_timesteps": EXPERT_STEPS,
+        "eval_frequency": 0,
+    }
+    c51_pendulum_madelon.train(replace(usual, **changes, run_dir=work, cuda=False))
+    then = where(recorded, size=1, step=EXPERT_STEPS)
+    return curves(work, cuda=False, split="eval")["return"], then["return"]
+
+
+def fresh_students(recorded: pd.DataFrame, kept: Path, work: Path) -> tuple[pd.Series, pd.Series]:
+    """The same for new students of the shipped experts, and the students of all other experts."""
+    usual = pendulum_runs.student(Request("paper"), 1, LEVELS)
+    changes = {"seed": 1_001, "total_timesteps": STUDENT_STEPS, "eval_frequency": 0}
+    experts = tuple(expert.folder(kept) for expert in usual.after)
+    args = replace(usual.args, **changes, experts=experts, run_dir=work, cuda=False)
+    distill_pendulum_madelon.train(args)
+    now = per("seed", "return", curves(work, cuda=False, split="eval"))
+    return now, per("seed", "return", recorded, size=LEVELS, step=STUDENT_STEPS * LEVELS).drop(
+        now.index
+    )
+
+
+SAMPLES = {"experts": fresh_experts, "students": fresh_students}
+
+
+def retrain(outcomes: Outcomes, root: Path, checked: list[str]) -> Iterator[str]:
+    for name, sample in SAMPLES.items():
+        with (
+            tempfile.TemporaryDirectory() as work,
+            contextlib.redirect_stdout(io.StringIO()),
+            contextlib.redirect_stderr(io.StringIO()),
+        ):
+            now, then = sample(
+                outcomes["distill/figure1"].data, root / "reproduce/recorded", Path(work)
+            )
+        p = stats.mannwhitneyu(now, then).pvalue
+        found = (
+            f"{len(now)} new pendulum {name} have a median return of {now.median():.0f}, where "
+            f"{len(then)} recorded ones had {then.median():.0f} at that step (p = {p:.2g})"
+        )
+        checked.append(found)
+        if not p >= FALSE_ALARMS / len(SAMPLES):
+            yield f"{found}: their script no longer learns as it did"
+    checked.append(f"by chance this step fails at most {FALSE_ALARMS:.1%} of the time")
+
+
+STEPS: dict[str, Step] = {
+    "recompute the figures and verdicts": recompute,
+    "remeasure the shipped weights": remeasure,
+    "train a fresh sample": retrain,
+}
+BULLET = TextWrapper(100, "      - ", " " * 8, break_on_hyphens=False, break_long_words=False)
+
+
+def verify(root: Path = ROOT, steps: Mapping[str, Step] = STEPS) -> bool:
+    """Print a line of pass or fail for each step. True if all pass."""
+    torch.set_num_threads(1)  # These networks are too small to gain from more.
+    outcomes, passed = recorded_outcomes(root / "reproduce/recorded"), True
+    for number, (title, step) in enumerate(steps.items(), 1):
+        started, checked, faults = time.monotonic(), list[str](), list[str]()
+        try:
+            faults += step(outcomes, root, checked)
+        except SystemExit as error:  # A file that cannot be read fails this step alone.
+            faults.append(str(error).removeprefix("error: "))
+        word, seconds = "FAIL" if faults else "pass", time.monotonic() - started
+        print(f"{word}  {number}. {title} ({seconds:.0f} s)", flush=True)
+        more = [f"and {len(faults) - 5} more"] if faults[5:] else []
+        for line in [*faults[:5], *more] or checked:
+            print(BULLET.fill(line), flush=True)
+        passed &= not faults
+    return passed

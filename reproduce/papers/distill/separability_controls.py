@@ -1,0 +1,142 @@
+"""Two questions about the pendulum's separability: what is its floor, and does it buy anything?"""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from reproduce.measures.pendulum import (
+    pendulum_floors,
+    pendulum_robustness,
+    pendulum_separability,
+)
+from reproduce.model.claims import Claim, Comparison
+from reproduce.model.frames import per, present, where
+from reproduce.model.jobs import Measurement
+from reproduce.model.request import Request
+from reproduce.model.table import Table, ours
+from reproduce.model.target import Need, Target
+from reproduce.papers.distill import pendulum_runs as runs
+from reproduce.papers.distill.pendulum_figures import ALL_SIZES, unseen_levels, unseen_returns
+from reproduce.papers.distill.scales import PENDULUM
+
+# Floors
+
+SOURCES = {"commonest action": "majority", "raw input": "from_input"}
+SOURCES |= {"untrained network": "from_untrained"}
+# The columns that tell each network's actions from the expert's features, and from the student's.
+FEATURES = {"expert": ("all_features", "from_other"), "student": ("from_other", "all_features")}
+
+
+def floor_sizes(request: Request) -> list[int]:
+    return sorted({runs.usual_size(request), max(PENDULUM[request.scale].student_sizes)})
+
+
+def floor_needs(request: Request) -> Iterator[Need]:
+    for seeds in runs.blocks(request):
+        for size in floor_sizes(request):
+            pair = runs.student(request, seeds[0], size), runs.experts(request, seeds[0], 1)[0]
+            yield Need(Measurement(pendulum_floors, pair), seeds, size=size)
+
+
+def floor_tables(request: Request, data: pd.DataFrame) -> list[Table]:
+    rows = []
+    for size in floor_sizes(request):
+        for network, features in FEATURES.items():
+            own = where(data, size=size, network=network)
+            cells = [ours(per("seed", column, own)) for column in (*SOURCES.values(), *features)]
+            rows.append([size, f"{network}'s", *cells])
+    title = (
+        "Accuracy (%) of a linear classifier of each network's actions on levels 1 and 2, from all "
+        "of each kind of features: mean [95% interval over repetitions]. Within a row the actions "
+        "are the same, so only the features differ."
+    )
+    columns = ["student's levels", "actions", *SOURCES, "expert's features", "student's features"]
+    return [Table(title, columns, rows, digits=1)]
+
+
+def on_the_same_actions(data: pd.DataFrame) -> Iterator[Comparison]:
+    """Each network's features suit its own actions best, so both sets of actions are averaged."""
+    for size in present("size", data):
+        leads = {}
+        for network, (expert, student) in FEATURES.items():
+            own = where(data, size=size, network=network)
+            leads[network] = per("seed", student, own) - per("seed", expert, own)
+        label = f"student's features minus expert's, {size} levels"
+        yield Comparison(label, (leads["expert"] + leads["student"]) / 2, 0)
+        for network, lead in leads.items():
+            yield Comparison(f"on the {network}'s actions alone", lead, 0, role="beside")
+
+
+# The link
+
+
+def link_needs(request: Request) -> Iterator[Need]:
+    sizes = runs.sizes(request, ALL_SIZES)
+    yield from runs.needs(pendulum_separability, request, sizes, 0)
+    yield from runs.needs(pendulum_robustness, request, sizes, 0, unseen=unseen_levels(request))
+
+
+def agreement(data: pd.DataFrame, size: int) -> pd.Series:
+    """For each seed, a product of standardised ranks. Their mean is Spearman's correlation."""
+    separable = per("seed", "all_features", data, size=size)
+    ranks = pd.concat([separable, unseen_returns(data, size)], axis=1).dropna().rank()
+    return ((ranks - ranks.mean()) / ranks.std(ddof=0)).prod(axis=1, skipna=False)
+
+
+def link_tables(request: Request, data: pd.DataFrame) -> list[Table]:
+    rows = []
+    for size in runs.sizes(request, ALL_SIZES):
+        own = agreement(data, size)
+        means = [
+            ours(per("seed", "all_features", data, size=size)),
+            ours(unseen_returns(data, size)),
+        ]
+        rows.append([size, *means, float(own.mean()) if len(own) else None])
+    title = (
+        "Students with more levels are both more separable and more robust. Among students with "
+        "as many levels, do the two still go together? Mean [95% interval over repetitions]."
+    )
+    columns = ["student's levels", "SVM, dim 32 (%)", "return on unseen levels", "rank correlation"]
+    return [Table(title, columns, rows, digits=[0, 1, 0, 2])]
+
+
+def go_together(data: pd.DataFrame) -> list[Comparison]:
+    by_size = pd.DataFrame({size: agreement(data, size) for size in present("size", data)})
+    pooled = by_size.mean(axis=1).rename_axis("seed")
+    return [Comparison("rank correlation within a number of levels, pooled", pooled, 0)]
+
+
+TARGETS = [
+    Target(
+        "distill",
+        "controls-floors",
+        "separability beside its floors, and on one set of actions",
+        floor_needs,
+        floor_tables,
+        claims=[
+            Claim(
+                "On the same actions, the student's features are more separable than the expert's",
+                "our question",
+                on_the_same_actions,
+                "a trial on one expert and student showed that their actions differ in difficulty",
+            )
+        ],
+        real_from="quick",
+    ),
+    Target(
+        "distill",
+        "controls-link",
+        "does separability go with generalisation?",
+        link_needs,
+        link_tables,
+        claims=[
+            Claim(
+                "More separable students generalise better",
+                "section 3.1, as 'to ease generalization'",
+                go_together,
+                "the paper's premise had no test, and these measurements were already recorded",
+            )
+        ],
+        real_from="quick",
+    ),
+]

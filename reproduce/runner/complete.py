@@ -1,0 +1,58 @@
+"""Brings some measurements up to date: trains what is missing, and remakes what is unsound."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from textwrap import fill
+
+from analysis.files import read_json
+from reproduce.measures import logs, store
+from reproduce.measures.lineage import fault, has_its_runs
+from reproduce.measures.runs import damage
+from reproduce.model.jobs import Job, Measurement, unfinished
+from reproduce.runner.cost import load_speeds, summary
+from reproduce.runner.execute import execute
+from reproduce.runner.machine import Machine
+from reproduce.runner.precision import without_bfloat16
+from reproduce.runner.wanted import to_remake
+
+
+def reads_log(job: Job) -> bool:
+    return isinstance(job, Measurement) and job.function.__module__ == logs.__name__
+
+
+def read_logs(wanted: Sequence[Measurement], results: Path) -> None:
+    """Make these measurements here: it takes less time than starting a process for each."""
+    for job in {job.name: job for job in filter(reads_log, wanted)}.values():
+        mark, folders = job.mark(results), [run.folder(results) for run in job.after]
+        if not has_its_runs(job, results):
+            continue
+        # One without a digest may have been read from a log that was damaged at the time.
+        if mark.exists() and not fault(job, results) and "sha256" in read_json(mark):
+            continue
+        if all((folder / "episodes.csv").exists() and not damage(folder) for folder in folders):
+            if mark.exists():
+                store.set_aside(mark)
+            store.measure(job.function, folders, job.options, mark, cuda=False)
+
+
+def complete(
+    wanted: Sequence[Measurement], results: Path, machine: Machine, install_qt: bool, edited: bool
+) -> list[str]:
+    """Returns a message for each job that failed, or cannot run here."""
+    for job in to_remake(wanted, results):
+        with store.locked(results):
+            if job.mark(results).exists() and (reason := fault(job, results)):
+                print(f"{reason}, so it is measured again", file=sys.stderr)
+                store.set_aside(job.mark(results))
+    speeds, waiting = load_speeds(results, machine.cuda), list[str]()
+    jobs = [job for job in unfinished(wanted, results) if not reads_log(job)]
+    if not machine.bfloat16:
+        jobs, waiting = without_bfloat16(jobs)
+    if jobs:
+        cost = f"{summary(jobs, speeds)} Times come from {speeds.source}. Logs: {results / 'logs'}"
+        print(fill(cost, 100, break_long_words=False, break_on_hyphens=False), file=sys.stderr)
+    failures = execute(jobs, results, machine, speeds, install_qt, edited) + waiting
+    with store.locked(results):
+        read_logs(wanted, results)
+    return failures
