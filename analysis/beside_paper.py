@@ -169,9 +169,9 @@ def draw_profiles(sections: Sequence[Section]) -> Figure:
         for method, matrix in panel.ours.items():
             share, low, high, _ = np.transpose(performance_profile(matrix, x))
             index = methods.index(method)
-            look = {"color": style.COLOURS[index], "marker": style.MARKERS[index], "markevery": 30}
-            lines += axes.plot(x, share, lw=1.8, ms=4, zorder=3, **look)
-            axes.fill_between(x, low, high, color=style.COLOURS[index], alpha=0.15, lw=0)
+            colour, marker = style.COLOURS[index], style.MARKERS[index]
+            lines += axes.plot(x, share, color=colour, marker=marker, markevery=30, ms=4, zorder=3)
+            axes.fill_between(x, low, high, color=colour, alpha=0.15, lw=0)
         for matrix, dash in zip(panel.published.values(), style.DASHES, strict=False):
             shares = [point.mean for point in performance_profile(matrix, x)]
             lines += axes.plot(x, shares, color="0.4", ls=dash, lw=1)

@@ -10,9 +10,9 @@ import numpy as np
 
 from algos.rainbow_expert import resolve_env_id
 from analysis import cli
-from analysis.files import stop
+from analysis.files import stop, warn
 from analysis.intervals import Interval, mean_interval
-from analysis.play import Act, is_atari, start_games, task_returns
+from analysis.play import Act, action_count, is_atari, is_one_step_level, task_returns
 
 __all__ = ["BlindPlay", "blind_play"]
 
@@ -54,7 +54,7 @@ def blind_play(env_id: str, options: dict[str, Any], episodes: int = 256) -> Bli
     def returns(policy: Act, count: int, stream: int) -> np.ndarray:
         return task_returns(policy, task, count, [stream, 3, 3])
 
-    actions = start_games(task, 1, [0]).actions
+    actions = action_count(task)
     # One Procgen level is deterministic, so a constant action always plays the same episode.
     return blind_scores(returns, actions, episodes, repeats=options.get("num_levels") == 1)
 
@@ -83,6 +83,9 @@ def main(game: str, /, start_level: int = 0, num_levels: int = 0, episodes: int 
         options = {}
     elif start_level and not num_levels:
         stop("--start-level needs --num-levels, since 0 is all the levels")
+    task = {"env_id": env_id, "options": options}
+    if num_levels == 1 and is_one_step_level(task, start_level, action_count(task)):
+        warn(f"every action ends level {start_level} on its first step, so any policy scores this")
     blind = blind_play(env_id, options, episodes)
     for name, score in (("random", blind.random), (f"action {blind.action}", blind.constant)):
         print(describe(name, score, "episodes"))

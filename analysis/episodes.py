@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from analysis.files import read_config, read_file, require_finished
+from analysis.files import read_config, read_file, require_finished, require_intact
 
 __all__ = ["read_episodes"]
 
@@ -15,6 +15,7 @@ def read_episodes(run: Path) -> pd.DataFrame:
     run = Path(run).expanduser()
     read_config(run)
     require_finished(run)
+    require_intact(run / "episodes.csv")
     types = {"step": int, "agent": int, "task": str, "split": str, "return": float, "length": int}
     return read_file(
         run / "episodes.csv", lambda file: pd.read_csv(file, usecols=list(types), dtype=types)

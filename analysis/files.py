@@ -1,9 +1,11 @@
 """Reading run folders and writing results, with one clear message when that fails."""
 
+import hashlib
 import json
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -51,6 +53,17 @@ def require_finished(run: Path) -> None:
         stop(f"{run} is not finished: run its command again to resume it")
 
 
+def digest_of(path: Path) -> str:
+    return hashlib.sha256(read_file(path, Path.read_bytes)).hexdigest()
+
+
+def require_intact(path: Path) -> None:
+    """Compare a finished run's file with its digest, if result.json has one."""
+    recorded = read_json(path.with_name("result.json")).get("sha256", {}).get(path.name)
+    if recorded and digest_of(path) != recorded:
+        stop(f"{path} is damaged: it has changed since its run finished")
+
+
 class Weights(NamedTuple):
     tensors: dict[str, Tensor]
     about: dict[str, Any]  # What rebuilds the network, and its tasks.
@@ -80,7 +93,8 @@ def write_atomically(path: Path, write: Callable[[Path], object]) -> None:
             os.fsync(file.fileno())
         unfinished.replace(path)
     except OSError as error:
-        unfinished.unlink(missing_ok=True)
+        with suppress(OSError):  # As on a read-only disk, where it was never made.
+            unfinished.unlink()
         stop(f"cannot write {path} (is the disk full?); any earlier one is kept: {error}")
 
 

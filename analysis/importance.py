@@ -5,6 +5,7 @@ python -m analysis.importance RUN [RUN ...] --output importance.png
 
 import csv
 import sys
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,7 +44,7 @@ def gradient_importance(
         # A policy's probabilities always sum to 1, so each action is differentiated apart.
         totals = [scores.sum()] if outputs == "values" else probabilities(scores, outputs).sum(0)
         gradients = [torch.autograd.grad(each, inputs, retain_graph=True)[0] for each in totals]
-    return torch.stack(gradients).abs().sum(0).mean(0).float().cpu().numpy()
+    return reduce(torch.add, map(torch.abs, gradients)).mean(0).float().cpu().numpy()
 
 
 class Row(NamedTuple):

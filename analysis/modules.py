@@ -25,19 +25,22 @@ def as_inputs(module: nn.Module, states: np.ndarray | Tensor) -> Tensor:
 
 
 @contextmanager
-def without_tf32() -> Iterator[None]:
-    """A GPU otherwise keeps 10 bits of each factor, which is too few for small differences."""
-    cudnn: Any = torch.backends.cudnn
-    matmul: Any = torch.backends.cuda.matmul
-    before = {each: each.fp32_precision for each in (cudnn.conv, cudnn.rnn, matmul)}
-    # PyTorch has an old switch and a new one, and raises an error when they disagree.
-    cudnn.allow_tf32 = matmul.allow_tf32 = False
+def full_precision() -> Iterator[None]:
+    """No TF32 or bfloat16 in float32 products: they keep too few bits for small differences."""
+    backends: Any = torch.backends
+    cudnn, on_gpu, on_cpu = backends.cudnn, backends.cuda.matmul, backends.mkldnn.matmul
+    before = {each: each.fp32_precision for each in (cudnn.conv, cudnn.rnn, on_gpu, on_cpu)}
+    products = "high" if before[on_gpu] == "tf32" else "highest"
+    # PyTorch has old switches and new ones, and raises an error when they disagree.
+    cudnn.allow_tf32 = False
+    torch.set_float32_matmul_precision("highest")
     for each in before:
         each.fp32_precision = "ieee"
     try:
         yield
     finally:
-        cudnn.allow_tf32, matmul.allow_tf32 = before[cudnn.conv] == "tf32", before[matmul] == "tf32"
+        cudnn.allow_tf32 = before[cudnn.conv] == "tf32"
+        torch.set_float32_matmul_precision("medium" if before[on_cpu] == "bf16" else products)
         for each, precision in before.items():
             each.fp32_precision = precision
 
@@ -48,11 +51,10 @@ def measuring(module: nn.Module) -> Iterator[None]:
     modes = {layer: layer.training for layer in module.modules()}
     module.eval()
     try:
-        with torch.no_grad(), torch.autocast(device_of(module).type, enabled=False), without_tf32():
+        no_autocast = torch.autocast(device_of(module).type, enabled=False)
+        with torch.no_grad(), no_autocast, full_precision():
             yield
     finally:
         for layer, training in modes.items():  # Parents come first, and `train` sets children too.
             if layer.training != training:
                 layer.train(training)
-        for layer, training in modes.items():
-            layer.training = training

@@ -3,7 +3,6 @@
 A change from ReLU to tanh keeps every name and shape, so weights that load prove nothing.
 """
 
-import hashlib
 import importlib
 import sys
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from analysis.files import read_config, read_file, read_json, stop, warn
+from analysis.files import digest_of, read_config, read_file, read_json, stop, warn
 from analysis.versions import has_our_network
 
 __all__: list[str] = []
@@ -63,21 +62,29 @@ class Builder:
         self.about, ours = about, kind_of(about)
         algorithm, sha256 = read_config(run)["algorithm"], finishing_sha256(run)
         advice = "pass --script with the file that trained it"
+        is_ours = algorithm in ours and has_our_network(algorithm, sha256)
+        if script is not None and digest_of(script := Path(script).expanduser()) != sha256:
+            if is_ours:
+                warn(f"{run} has the network of {algorithm}.py, so --script is not used for it")
+                script = None
+            elif ours is not GYM:
+                warn(f"{script} is not the very file that trained {run}; its network must be")
         if script is None:
             # A Gymnasium run holds a probe of its network, which is better evidence than a digest.
-            if algorithm not in ours or not (ours is GYM or has_our_network(algorithm, sha256)):
+            if not (is_ours or (ours is GYM and algorithm in GYM)):
                 stop(f"{run} comes from an edited script, whose network may differ: {advice}")
             self.module = importlib.import_module(f"algos.{algorithm}")
             self.misfit = f"{run} has another network than {algorithm}.py: {advice}"
         else:
-            self.module = run_script(script := Path(script).expanduser())
+            self.module = run_script(script)
             self.misfit = f"{run} has another network than {script}: {advice}"
-            if ours is not GYM and hashlib.sha256(script.read_bytes()).hexdigest() != sha256:
-                warn(f"{script} is not the very file that trained {run}; its network must be")
         names = [ours[algorithm]] if algorithm in ours else list(dict.fromkeys(ours.values()))
         if not (defined := [name for name in names if hasattr(self.module, name)]):
             stop(f"--script {script} must define the class {' or '.join(names)}")
         self.network_class = getattr(self.module, defined[0])
+        for name, value in vars(self.module).items():
+            if isinstance(value, type) and self.network_class in value.__bases__:
+                stop(f"{script} defines both {defined[0]} and {name}: make the edit in the first")
 
     def build(self, weights: dict[str, Tensor], *arguments: Any, **layout: Any) -> nn.Module:
         try:

@@ -1,7 +1,7 @@
 """Whole episodes of a policy, on the environments that the training scripts play."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import gymnasium as gym
@@ -47,16 +47,36 @@ def task_attribute(task: dict[str, Any], name: str) -> Any:
     """An attribute of a Gymnasium task or of one of its wrappers, or None."""
     if task["envpool"]:
         return None
-    with closing(gym.make(task["env_id"], **task["options"])) as env:
+    try:
+        env = gym.make(task["env_id"], **task["options"])
+    except (gym.error.Error, ImportError, TypeError, ValueError) as error:
+        stop(f"cannot make the task {task['name']} ({error})")
+    with closing(env):
         return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
 
-def start_games(
+@contextmanager
+def open_games(
     task: dict[str, Any], count: int, seed: Sequence[int], **options: int
-) -> Games | GymGames:
+) -> Iterator[Games | GymGames]:
     """Fresh environments of a task, with some of its options changed."""
     task = task | {"options": task["options"] | options}
-    return GymGames(task, count, seed) if is_gym(task) else Games(task, count, seed)
+    if is_gym(task):
+        with closing(GymGames(task, count, seed)) as games:
+            yield games
+    else:
+        yield Games(task, count, seed)  # Closing a pool frees nothing.
+
+
+def action_count(task: dict[str, Any]) -> int:
+    with open_games(task, 1, [0]) as games:
+        return games.actions
+
+
+def is_one_step_level(task: dict[str, Any], level: int, actions: int) -> bool:
+    """Whether every action ends a Procgen level at once: some of Jumper's start at the goal."""
+    with open_games(task, actions, [0], num_levels=1, start_level=level) as games:
+        return len(games.step(np.arange(actions)).ended) == actions
 
 
 def task_returns(
@@ -68,12 +88,12 @@ def task_returns(
 ) -> np.ndarray:
     """Raw returns. Every environment plays as many: the first to end would be the short ones."""
     count = max(size for size in range(1, 65) if episodes % size == 0)
-    games, left = start_games(task, count, seed, **options), np.full(count, episodes // count)
-    returns = []
-    while len(ids := np.flatnonzero(left)):
-        step = games.step(policy(games.observations[ids]), ids)
-        left[step.ended] -= 1
-        returns += [score for score, _ in step.episodes]
+    returns, left = [], np.full(count, episodes // count)
+    with open_games(task, count, seed, **options) as games:
+        while len(ids := np.flatnonzero(left)):
+            step = games.step(policy(games.observations[ids]), ids)
+            left[step.ended] -= 1
+            returns += [score for score, _ in step.episodes]
     return np.array(returns)
 
 

@@ -14,9 +14,9 @@ from torch import nn
 
 from algos.c51_pendulum_madelon import evaluate_pendulum, level_matrix
 from analysis import cli
-from analysis.agents import GymAgent, load_agent, load_pendulum_agents
+from analysis.agents import GymAgent, PixelAgent, load_agent, load_pendulum_agents
 from analysis.blind import blind_scores, describe
-from analysis.files import read_weights, stop
+from analysis.files import read_weights, stop, warn
 from analysis.intervals import mean_interval
 from analysis.modules import as_inputs, measuring
 from analysis.networks import PENDULUM, kind_of
@@ -26,6 +26,7 @@ from analysis.play import (
     gym_task,
     is_atari,
     is_gym,
+    is_one_step_level,
     task_attribute,
     task_returns,
 )
@@ -116,6 +117,18 @@ def print_beside_blind_play(agent: GymAgent, levels: range, episodes: int) -> No
         print("On these levels the agent is not clearly better than blind play.")
 
 
+def mean_on_procgen(agent: PixelAgent, levels: range, episodes: int) -> float:
+    """Without the levels that end on their first step, on which every policy scores the same."""
+    task = agent.task
+    kept = [level for level in levels if not is_one_step_level(task, level, task["actions"])]
+    if not kept:
+        stop("every action ends these levels on their first step: choose others")
+    if left_out := len(levels) - len(kept):
+        warn(f"{left_out} of {len(levels)} levels end on their first step, and are left out")
+    policy = partial(agent.act, np.random.default_rng(0))
+    return float(procgen_returns(policy, task["env_id"], kept, episodes).mean())
+
+
 def main(
     run: Path,
     /,
@@ -156,8 +169,7 @@ def main(
     if isinstance(agent, GymAgent):
         print_beside_blind_play(agent, levels, episodes)
     else:
-        policy = partial(agent.act, np.random.default_rng(0))
-        print(f"{procgen_returns(policy, env_id, levels, episodes).mean():.2f}")
+        print(f"{mean_on_procgen(agent, levels, episodes):.2f}")
 
 
 if __name__ == "__main__":

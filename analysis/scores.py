@@ -7,11 +7,10 @@ python -m analysis.scores my.csv
 from pathlib import Path
 from typing import Literal
 
-import tyro
-
+from analysis import cli
 from analysis.beside_paper import draw_profiles, make_sections, report
 from analysis.episodes import final_returns, read_episodes
-from analysis.files import read_config, stop, write_atomically
+from analysis.files import read_config, stop
 from analysis.ranges import normalised_score
 from analysis.score_file import read_scores
 
@@ -32,20 +31,13 @@ def print_run(run: Path) -> None:
 
 
 def print_file(file: Path, mode: str | None, split: str | None, output: Path) -> None:
-    if (kind := output.suffix.lower()[1:]) not in ("png", "pdf", "svg"):
-        stop(f"--output must end in .png, .pdf or .svg, unlike {output}")
+    cli.check_figure_name(output)
     scores, unread = read_scores(file, mode, split)
     sections = make_sections(scores)
-    print(report(sections), flush=True)
+    print(report(sections))
     if unread:
         print(f"Columns that were not read: {', '.join(map(repr, unread))}")
-    figure = draw_profiles(sections)
-
-    def save(unfinished: Path) -> None:
-        unfinished.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(unfinished, format=kind, dpi=150)
-
-    write_atomically(output, save)
+    cli.write_figure(output, draw_profiles(sections))
     print(f"Performance profiles: {output}")
 
 
@@ -71,7 +63,7 @@ def main(
     if files and len(paths) > 1:
         stop(f"give {files[0]} alone; a method column lets one file hold several agents")
     if files:
-        print_file(files[0], mode, split, output.expanduser())
+        print_file(files[0], mode, split, output)
     elif mode or split:
         stop("--mode and --split are for a CSV file; a run folder knows its own")
     else:
@@ -80,4 +72,4 @@ def main(
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    cli.run_command(main)

@@ -20,8 +20,9 @@ from analysis.states import subjects
 
 __all__ = ["Separability", "separability"]
 
-# The SVM's solver gets so many steps for each state. Our pendulum agents need about 100 or fewer.
-PATIENCE = 10_000
+# The SVM's time grows with the square of the features' size. Where their root mean square is above
+# LARGE, its solver gets only PATIENCE steps.
+LARGE, PATIENCE = 10, 500_000
 
 
 class Separability(NamedTuple):
@@ -61,10 +62,11 @@ def accuracy_on_all_features(features: np.ndarray, actions: np.ndarray) -> float
         return float(np.mean(scores or np.nan))
 
     features = features.astype(np.float64)
+    is_large = np.linalg.norm(features) > LARGE * np.sqrt(features.size)
     try:
         with warnings.catch_warnings(action="error", category=ConvergenceWarning):
-            return mean_accuracy(features, min(PATIENCE * len(features), 2**31 - 1))
-    except ConvergenceWarning:  # Its time grows with the square of the scale.
+            return mean_accuracy(features, PATIENCE if is_large else -1)
+    except ConvergenceWarning:
         scale = max(1, np.sqrt(features.var(0).mean()))
         warn(f"the SVM did not settle, so the features were centred and divided by {scale:.3g}")
         return mean_accuracy((features - features.mean(0)) / scale, -1)
@@ -79,6 +81,8 @@ def separability(features: np.ndarray, actions: np.ndarray) -> Separability:
     features, actions = np.asarray(features), np.asarray(actions)
     if features.ndim != 2 or actions.shape != features.shape[:1] or not len(actions):
         raise ValueError(f"need features [N, D] and actions [N]: {features.shape}, {actions.shape}")
+    if not np.isfinite(features).all():
+        raise ValueError("the features hold NaN or infinity")
     majority = 100 * int(np.unique(actions, return_counts=True)[1].max()) / len(actions)
     features, projected = features.astype(np.float64), []
     for train, test in folds(actions):
@@ -103,6 +107,10 @@ def main(
         scores = separability(*features_and_actions(agent, observations))._asdict()
         line = "".join(f"{key} {value:.1f}%, " for key, value in scores.items())
         line += f"{len(observations)} states"
+        if np.isnan(scores["dim3"]):
+            warn("no action occurs 5 times, which is too few states for an accuracy")
+        elif scores["majority"] == 100:
+            warn("the agent takes one action in every state, so any features would score 100%")
         if not isinstance(agent, PendulumAgent):
             print(line)
             return

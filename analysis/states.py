@@ -18,9 +18,9 @@ from analysis.agents import (
     load_agent,
     load_pendulum_agents,
 )
-from analysis.files import read_file, read_weights, stop
+from analysis.files import read_file, read_weights, stop, warn
 from analysis.networks import PENDULUM, kind_of
-from analysis.play import gym_task, start_games
+from analysis.play import gym_task, open_games
 from analysis.policy import Agent
 
 __all__ = ["States", "draw_distinct", "gym_states", "load_states", "pendulum_states", "play_states"]
@@ -62,11 +62,12 @@ def play(
     agent: Agent, task: dict[str, Any], steps: int, **options: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Observations, actions and episode ends from 8 fresh environments. Each [steps / 8, 8, …]."""
-    games, rng, rows = start_games(task, 8, [0, 2, 2], **options), np.random.default_rng(0), []
-    for _ in range(-(-steps // 8)):
-        seen = games.observations.copy()
-        actions = agent.act(rng, seen)
-        rows.append((seen, actions, np.isin(np.arange(8), games.step(actions).ended)))
+    rng, rows = np.random.default_rng(0), []
+    with open_games(task, 8, [0, 2, 2], **options) as games:
+        for _ in range(-(-steps // 8)):
+            seen = games.observations.copy()
+            actions = agent.act(rng, seen)
+            rows.append((seen, actions, np.isin(np.arange(8), games.step(actions).ended)))
     observations, actions, ended = map(np.stack, zip(*rows, strict=True))
     return observations, actions, ended
 
@@ -102,8 +103,12 @@ def given_states(agent: Agent, run: Path, states: Path, count: int) -> np.ndarra
 def states_for(agent: TaskAgent, run: Path, states: Path | None, count: int) -> np.ndarray:
     """For command lines: the states given, else those that the run saved, else fresh ones."""
     if states is None and not (run.expanduser() / "states.npz").exists():
-        return play_states(agent, count).observations
-    return given_states(agent, run, states or run, count)
+        observations = play_states(agent, count).observations
+    else:
+        observations = given_states(agent, run, states or run, count)
+    if len(observations) == 1 < count:
+        warn(f"{agent.task['name']} gives one distinct state, as a level that ends at once does")
+    return observations
 
 
 class Subject(NamedTuple):

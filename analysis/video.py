@@ -11,19 +11,19 @@ from PIL import Image
 from analysis import cli
 from analysis.agents import PixelAgent, load_pixel_agent
 from analysis.files import stop
-from analysis.play import is_atari, start_games
+from analysis.play import is_atari, open_games
 from analysis.saliency import as_pictures, overlay, saliency_maps
 
 __all__: list[str] = []
 
 
 def episode(agent: PixelAgent, steps: int, seed: int, **options: int) -> np.ndarray:
-    games = start_games(agent.task, 1, [seed, 2, 2], **options)
     rng, states = np.random.default_rng(seed), []
-    for _ in range(steps):
-        states.append(games.observations[0].copy())
-        if games.step(agent.act(rng, games.observations)).episodes:
-            break
+    with open_games(agent.task, 1, [seed, 2, 2], **options) as games:
+        for _ in range(steps):
+            states.append(games.observations[0].copy())
+            if games.step(agent.act(rng, games.observations)).episodes:
+                break
     return np.stack(states)
 
 
@@ -63,10 +63,10 @@ def main(
     if saliency:
         shaded = overlay(states, saliency_maps(agent, states, stride))
         pictures = np.concatenate([pictures, shaded], 2)
-    first, *rest = (Image.fromarray(picture.repeat(4, 0).repeat(4, 1)) for picture in pictures)
+    frames = (Image.fromarray(picture.repeat(4, 0).repeat(4, 1)) for picture in pictures)
     print(f"{output}: {len(pictures)} steps")
-    film = {"save_all": True, "append_images": rest, "duration": 70, "loop": 0}
-    cli.write_output(output, lambda file: first.save(file, "GIF", **film))
+    film = {"save_all": True, "append_images": frames, "duration": 70, "loop": 0}
+    cli.write_output(output, lambda file: next(frames).save(file, "GIF", **film))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import importlib
 import json
 import re
-import shutil
 
 import pytest
 import tyro
@@ -58,7 +57,7 @@ def scored(folder, expert, seed, score):
     folder.mkdir()
     config = json.loads((expert / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"settings": {"seed": seed}}))
-    shutil.copy(expert / "result.json", folder)
+    (folder / "result.json").write_text("{}")
     (folder / "episodes.csv").write_text(
         "step,agent,task,split,return,length\n"
         f"5,{seed},g,train,0,5\n9,{seed},g,final_test,{score},4\n"
