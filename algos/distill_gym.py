@@ -175,7 +175,7 @@ def train(args: Args) -> Path:
                 loss.backward()
                 optimizer.step()
                 if replay.count % (100 * args.train_frequency) == 0:
-                    run.require_finite(loss.item())
+                    require_finite(loss.item())
                     run.log("losses", loss=loss)
 
         scores = {task["name"]: final_score(run, task, student) for task in tasks}
@@ -342,7 +342,7 @@ class FlatEnvPool:
 
 def final_score(run: "Run", task: dict[str, Any], policy: nn.Module) -> float | None:
     """Log --final-episodes on fresh environments, in rounds that a resumed run keeps. The mean."""
-    run.require_finite(sum(weight.sum().item() for weight in policy.parameters()))
+    require_finite(sum(weight.sum().item() for weight in policy.parameters()))
     played, wanted = (
         run.notes.setdefault(f"episodes of {task['name']}", []),
         run.args.final_episodes,
@@ -444,6 +444,11 @@ def stop_on(errors: Any, message: str) -> Iterator[None]:
         yield
     except errors as error:
         stop(f"{message} ({getattr(error, 'strerror', '') or str(error).partition(chr(10))[0]})")
+
+
+def require_finite(loss: float) -> None:
+    if not math.isfinite(loss):
+        stop(f"the loss is {loss}: try a lower --learning-rate")
 
 
 # Far above the papers' sizes. They turn a slip of the finger into a refusal instead of a hang.
@@ -728,10 +733,6 @@ class Run(ExitStack):
             mean = torch.as_tensor(value).double().mean()
             self.board.add_scalar(f"{group}/{name}", mean, self.step)
         self.board.add_scalar("charts/SPS", self.step / self.seconds()[0], self.step)
-
-    def require_finite(self, loss: float) -> None:
-        if not math.isfinite(loss):
-            stop(f"the loss is {loss} at step {self.step}: try a lower --learning-rate")
 
     def tick(self) -> None:
         """Call wherever the run could resume: saves when due, and before a signal ends it."""

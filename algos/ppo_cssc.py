@@ -410,7 +410,7 @@ def train(args: Args) -> Path:
                     break
 
             rollout = run.notes.pop("rollout")
-            run.require_finite(losses.loss.item())
+            require_finite(losses.loss.item())
             logs = losses._replace(clipfrac=torch.stack(clipfracs))._asdict()
             returns = rollout["values"] + rollout["advantages"]
             explained = 1 - rollout["advantages"].var() / returns.var()
@@ -616,6 +616,11 @@ def stop_on(errors: Any, message: str) -> Iterator[None]:
         yield
     except errors as error:
         stop(f"{message} ({getattr(error, 'strerror', '') or str(error).partition(chr(10))[0]})")
+
+
+def require_finite(loss: float) -> None:
+    if not math.isfinite(loss):
+        stop(f"the loss is {loss}: try a lower --learning-rate")
 
 
 # Far above the papers' sizes. They turn a slip of the finger into a refusal instead of a hang.
@@ -1032,10 +1037,6 @@ class Run(ExitStack):
             mean = torch.as_tensor(value).double().mean()
             self.board.add_scalar(f"{group}/{name}", mean, self.step)
         self.board.add_scalar("charts/SPS", self.step / self.seconds()[0], self.step)
-
-    def require_finite(self, loss: float) -> None:
-        if not math.isfinite(loss):
-            stop(f"the loss is {loss} at step {self.step}: try a lower --learning-rate")
 
     def tick(self) -> None:
         """Call wherever the run could resume: saves when due, and before a signal ends it."""

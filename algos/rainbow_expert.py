@@ -319,7 +319,6 @@ def train(args: Args) -> Path:
         network = working_copy(master, optimizer, args)
         target = copy.deepcopy(network)
         replay = Replay(args.buffer_size, args.total_timesteps, games)
-        priorities = Priorities(run, alpha=0.5, eps=1e-10)
         run.attach(network=master, target=target, optimizer=optimizer, replay=replay, rng=rng)
 
         def update(batch: Transitions) -> ExpertLosses:
@@ -337,25 +336,23 @@ def train(args: Args) -> Path:
             epsilon = epsilon_at(run.step, args)
             actions = act(epsilon, games.observations, rng)
             step = games.step(actions)
-            priorities.settle()
             replay.add(actions, step, games.observations)
             run.step += args.num_envs
             log_episodes(run, task, "train", step.episodes)
 
             if run.step > args.learning_starts:
                 for _ in range(times_due(run.step, args.num_envs, args.train_frequency)):
-                    priorities.settle()
                     slots, weights = replay.sample(args.batch_size, beta=0.5, rng=rng)
                     batch = n_step_transitions(replay, slots, weights, args)
                     losses = update(upload_batch(batch, run.device))
-                    priorities.pending = replay, slots, losses.td_loss
+                    replay.prioritise(slots, losses.td_loss, alpha=0.5, eps=1e-10)
                     if times_due(run.step, args.num_envs, 100 * args.train_frequency):
                         run.log("losses", **losses._asdict())
                         run.log("charts", epsilon=epsilon)
             if times_due(run.step, args.num_envs, args.target_network_frequency):
                 target.load_state_dict(network.state_dict())
 
-        priorities.settle()
+        replay.settle()  # Checks the last update's loss.
         scores = {"eval": evaluate(run, task, "eval", args.final_episodes, partial(act, 0.001))}
         scores["distinct_states"] = save_states(run, replay, rng)
         about = {"network": layout, "tasks": [task | {"actions": games.actions}]}
@@ -441,6 +438,7 @@ class Replay:
         self.history = np.zeros(self.size, np.int64)  # Earlier frames of the game in its stack.
         self.tree, self.heads = SumTree(self.size), np.arange(self.envs)
         self.filled, self.highest_priority = 0, 1.0
+        self.pending: tuple[np.ndarray, Tensor, float, float] | None = None
 
     def start(self, ids: np.ndarray, observations: np.ndarray) -> None:
         """Begin new games in environments `ids`, keeping a last frame that is bootstrapped from."""
@@ -451,6 +449,7 @@ class Replay:
 
     def add(self, actions: np.ndarray, step: "Step", observations: np.ndarray) -> None:
         """Store a step of every environment, with rewards clipped; `observations` follow resets."""
+        self.settle()
         slots, self.heads = self.heads, (self.heads + self.envs) % self.size
         self.actions[slots], self.rewards[slots] = actions, step.rewards.clip(-1, 1)
         self.played[slots], self.terminal[slots] = True, step.terminated
@@ -479,20 +478,30 @@ class Replay:
 
     def sample(self, size: int, beta: float, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Stratified slots, and their importance weights over the batch's largest."""
+        self.settle()
         slots = self.tree.find((np.arange(size) + rng.random(size)) / size)
         weights = self.tree.priorities[slots] ** -beta
         return slots, (weights / weights.max()).astype(np.float32)
 
-    def prioritise(self, slots: np.ndarray, losses: np.ndarray, alpha: float, eps: float) -> None:
-        priorities = (losses.astype(np.float64).clip(0) + eps) ** alpha
-        self.tree.set(slots, priorities)
-        self.highest_priority = max(self.highest_priority, float(priorities.max()))
+    def prioritise(self, slots: np.ndarray, losses: Tensor, alpha: float, eps: float) -> None:
+        """After `sample`. Reading the losses would wait for a GPU, so that is left to `settle`."""
+        self.pending = slots, losses, alpha, eps
+
+    def settle(self) -> None:
+        if self.pending:
+            (slots, losses, alpha, eps), self.pending = self.pending, None
+            errors = losses.numpy(force=True).astype(np.float64)
+            require_finite(errors.mean())
+            priorities = (errors.clip(0) + eps) ** alpha
+            self.tree.set(slots, priorities)
+            self.highest_priority = max(self.highest_priority, float(priorities.max()))
 
     def arrays(self) -> list[np.ndarray]:
         columns = self.frames, self.actions, self.rewards, self.played, self.terminal, self.history
         return [*(column[: self.filled] for column in columns), *self.tree.levels, self.heads]
 
     def state_dict(self) -> dict[str, Any]:
+        self.settle()
         arrays = [to_chunks(array) for array in self.arrays()]
         return {"filled": self.filled, "highest_priority": self.highest_priority, "arrays": arrays}
 
@@ -500,23 +509,6 @@ class Replay:
         self.filled, self.highest_priority = state["filled"], state["highest_priority"]
         for array, chunks in zip(self.arrays(), state["arrays"], strict=True):
             from_chunks(array, chunks)
-
-
-@dataclass
-class Priorities:
-    """Leaves an update's losses on the device until a replay needs them, so it is not awaited."""
-
-    run: "Run"
-    alpha: float
-    eps: float
-    pending: tuple[Replay, np.ndarray, Tensor] | None = None  # A batch's slots, and their losses.
-
-    def settle(self) -> None:
-        if self.pending:
-            (replay, slots, losses), self.pending = self.pending, None
-            errors = losses.numpy(force=True)
-            self.run.require_finite(errors.mean())
-            replay.prioritise(slots, errors, self.alpha, self.eps)
 
 
 def window(replay: Replay, slots: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
@@ -633,6 +625,11 @@ def stop_on(errors: Any, message: str) -> Iterator[None]:
         yield
     except errors as error:
         stop(f"{message} ({getattr(error, 'strerror', '') or str(error).partition(chr(10))[0]})")
+
+
+def require_finite(loss: float) -> None:
+    if not math.isfinite(loss):
+        stop(f"the loss is {loss}: try a lower --learning-rate")
 
 
 # Far above the papers' sizes. They turn a slip of the finger into a refusal instead of a hang.
@@ -1100,10 +1097,6 @@ class Run(ExitStack):
             mean = torch.as_tensor(value).double().mean()
             self.board.add_scalar(f"{group}/{name}", mean, self.step)
         self.board.add_scalar("charts/SPS", self.step / self.seconds()[0], self.step)
-
-    def require_finite(self, loss: float) -> None:
-        if not math.isfinite(loss):
-            stop(f"the loss is {loss} at step {self.step}: try a lower --learning-rate")
 
     def tick(self) -> None:
         """Call wherever the run could resume: saves when due, and before a signal ends it."""

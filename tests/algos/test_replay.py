@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import envpool
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -173,8 +174,27 @@ def test_the_tree_matches_a_running_sum(capacity, seed):
 
 def test_priorities_and_importance_weights_follow_their_exponents():
     replay, _ = play([[(0, *GO)] * 9], 2)
-    replay.prioritise(np.array([0, 1]), np.array([0.0, 80.0]), alpha=0.5, eps=1)
+    replay.prioritise(np.array([0, 1]), torch.tensor([0.0, 80.0]), alpha=0.5, eps=1)
     slots, weights = replay.sample(10, 0.5, np.random.default_rng(0))
     assert slots.tolist() == [0] + [1] * 9
     assert weights.tolist() == pytest.approx([1] + [1 / 3] * 9)
     assert replay.highest_priority == pytest.approx(9)
+
+
+def test_a_checkpoint_has_the_last_updates_priorities_and_never_follows_a_nan():
+    (replay, _), (restored, _) = (play([[(0, *GO)] * 9], 2) for _ in range(2))
+    replay.prioritise(np.array([0, 1]), torch.tensor([3.0, 80.0]), alpha=0.5, eps=1)
+    restored.load_state_dict(replay.state_dict())
+    assert restored.tree.priorities[:3].tolist() == [2, 9, 0]
+    replay.prioritise(np.array([0]), torch.tensor([np.nan]), alpha=0.5, eps=1)
+    with pytest.raises(SystemExit, match="the loss is nan"):
+        replay.state_dict()
+
+
+def test_a_late_priority_does_not_revive_an_overwritten_slot():
+    games = Games(task("MazeEasy-v0"), 1, [0])
+    replay, _ = fill(games, 8, 7, np.random.default_rng(0))
+    replay.prioritise(np.array([0]), torch.ones(1), alpha=0.5, eps=1)
+    replay.add(stay := np.full(1, 4), games.step(stay), games.observations)
+    replay.settle()
+    assert replay.tree.priorities[:8].tolist() == [0, 1, 1, 1, 1, 1, 1, 2**0.5]

@@ -7,6 +7,7 @@ import signal
 from unittest import mock
 
 import numpy as np
+import torch
 from tabulate import tabulate
 
 from algos import rainbow_cssc as script
@@ -57,7 +58,7 @@ def _sampling(capacity):
     def sample():
         slots, weights = replay.sample(32, 0.5, rng)
         script.n_step_transitions(replay, slots, weights, args)
-        replay.prioritise(slots, weights, 0.5, 1e-10)
+        replay.prioritise(slots, torch.from_numpy(weights), 0.5, 1e-10)
 
     return np.median([seconds(sample, 200) for _ in range(9)])
 

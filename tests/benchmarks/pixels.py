@@ -14,7 +14,7 @@ from tests.support import SCRIPTS
 _PHASES = {
     "environment": ["Games.step", "ProcgenGames.step"],
     "acting": ["epsilon_greedy", "sample_actions", "RainbowNetwork.resample_noise"],
-    "replay": ["Replay.add", "Replay.sample", "Replay.observations", "Replay.prioritise"],
+    "replay": ["Replay.add", "Replay.sample", "Replay.observations"],
     "update": ["accelerate"],
     "behaviours": ["replay_behaviours", "rollout_behaviours"],
 }
