@@ -148,12 +148,12 @@ class Args:
         self.env_id = resolve_env_id(self.env_id)
         if is_atari(self.env_id):
             stop(f"{self.env_id} is an Atari game; this script plays Procgen")
-        check_range(self, "positive", "total_timesteps", "num_envs", "num_steps", "num_minibatches")
-        check_range(self, "positive", "update_epochs", "learning_rate", "clip_coef", "target_kl")
-        check_range(self, "positive", "cssc_ngram", "max_grad_norm", "eval_episodes")
+        check_range(self, "positive", "total_timesteps", "num_minibatches", "learning_rate")
+        check_range(self, "positive", "clip_coef", "target_kl", "max_grad_norm", cssc_ngram=1_000)
+        check_range(self, "positive", num_envs=4_096, num_steps=100_000, update_epochs=1_000)
+        check_range(self, "positive", eval_episodes=1_000_000)
         check_range(self, "0 or more", "seed", "cssc_coef", "ent_coef", "vf_coef", "num_levels")
-        check_range(self, "0 or more", "start_level", "eval_frequency", "final_episodes")
-        check_range(self, "0 or more", "checkpoint_seconds")
+        check_range(self, "0 or more", "start_level", "eval_frequency", final_episodes=1_000_000)
         check_range(self, "share", "gamma", "gae_lambda")
         if 2 * self.num_minibatches > self.num_envs * self.num_steps:
             stop("--num-minibatches must leave at least 2 steps in a minibatch")
@@ -417,12 +417,10 @@ def train(args: Args) -> Path:
             run.log("losses", **logs.pop("auxiliary"), **logs, explained_variance=explained)
             run.log("charts", learning_rate=optimizer.param_groups[0]["lr"])
 
-        scores = run.notes.setdefault("scores", {})
+        scores, episodes = run.notes.setdefault("scores", {}), args.final_episodes
         for split, own in (("train", task), ("test", test_task)):
             if split not in scores:
-                scores[split] = evaluate_policy(
-                    run, own, f"final_{split}", args.final_episodes, act
-                )
+                scores[split] = evaluate_policy(run, own, f"final_{split}", episodes, act)
         about = {"network": layout, "tasks": [task | {"actions": games.actions}]}
         run.finish(master, about, scores)
     return run.dir
@@ -541,9 +539,8 @@ class ProcgenGames:
 
     def __init__(self, task: dict[str, Any], count: int, seed: Sequence[int]) -> None:
         # Frames are indexed [B, C, H, W]. In memory, colour stays last, as convolutions want it.
-        self.pool = make_pool(
-            task["env_id"], count, seed, task["options"] | {"channel_first": False}
-        )
+        options = task["options"] | {"channel_first": False}
+        self.pool = make_pool(task["env_id"], count, seed, options)
         self.actions = int(self.pool.action_space.n)
         self.observations: np.ndarray = self.pool.reset()[0].copy().transpose(0, 3, 1, 2)
         self.returns, self.lengths = np.zeros(count), np.zeros(count, int)
@@ -623,25 +620,15 @@ def require_finite(loss: float) -> None:
         stop(f"the loss is {loss}: try a lower --learning-rate")
 
 
-# Far above the papers' sizes. They turn a slip of the finger into a refusal instead of a hang.
-SIZE_LIMITS = (
-    {"num_envs": 4_096, "num_steps": 100_000, "batch_size": 16_384, "repetitions": 10_000}
-    | {"n_step": 1_000, "cssc_ngram": 1_000, "update_epochs": 1_000}
-    | {"eval_episodes": 1_000_000, "final_episodes": 1_000_000}
-)
-
-
-def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *names: str) -> None:
-    for name in names:
-        if (value := getattr(args, name)) is not None:
-            most = SIZE_LIMITS.get(name, 2**31 - 1)
-            holds, wording = {
-                "positive": (0 < value <= most, f"above 0 and at most {most:,}"),
-                "0 or more": (0 <= value <= most, f"from 0 to {most:,}"),
-                "share": (0 <= value <= 1, "between 0 and 1"),
-            }[kind]
-            if not holds:
-                stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
+def check_range(
+    args: Args, kind: Literal["positive", "0 or more", "share"], *names: str, **limits: int
+) -> None:
+    """`limits` are far above the papers' sizes: they keep a typo from hanging the run."""
+    for name, most in (dict.fromkeys(names, 1 if kind == "share" else 2**31 - 1) | limits).items():
+        value, positive = getattr(args, name), kind == "positive"
+        if value is not None and not (0 < value <= most if positive else 0 <= value <= most):
+            bounds = f"above 0 and at most {most:,}" if positive else f"from 0 to {most:,}"
+            stop(f"--{name.replace('_', '-')} must be {bounds}, not {value}")
 
 
 def resolve_env_id(name: str) -> str:
@@ -914,10 +901,9 @@ def read_config(folder: Path) -> dict[str, Any]:
 class Run(ExitStack):
     """A locked run folder. `step`, `notes` and whatever is attached survive an interruption."""
 
-    keeps_episodes = False  # Whether the training episodes under way survive one too.
-
     def __init__(self, args: Args, total_steps: int, **more_settings: Any) -> None:
         super().__init__()
+        check_range(args, "0 or more", "checkpoint_seconds")
         self.args, self.total_steps = args, total_steps
         self.settings = run_settings(args) | more_settings
         self.sha256 = sha256_of(Path(__file__))
@@ -1069,14 +1055,10 @@ class Run(ExitStack):
             file.write_bytes(safetensors.torch.save(weights, {"about": json.dumps(as_json(about))}))
         wall, cpu = self.seconds()
         result = {"scores": scores, "steps": self.step, "wall_seconds": wall, "cpu_seconds": cpu}
-        result["resumes"] = resumes = self.saved["resumes"]
-        # Long episodes are the likeliest to be cut, which biases the training returns nearby.
-        cuts = {resume["step"] for resume in resumes} - {0, self.step}
-        result["episodes_cut_at"] = [] if self.keeps_episodes else sorted(cuts)
         files = [self.dir / name for name in RESULT_FILES]
         result["sha256"] = {file.name: sha256_of(file) for file in files if file.exists()}
         with writing(self.dir / "result.json") as file:
-            file.write_text(json.dumps(result, indent=1))
+            file.write_text(json.dumps(result | {"resumes": self.saved["resumes"]}, indent=1))
         self.checkpoint.unlink(missing_ok=True)
         self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
 

@@ -179,13 +179,13 @@ class Args:
             eval_frequency=(250_000, 250_000, 0),
             final_episodes=(1_024, 1_024, 0),
         )
-        check_range(self, "positive", "total_timesteps", "num_envs", "learning_rate", "buffer_size")
-        check_range(self, "positive", "batch_size", "train_frequency", "target_network_frequency")
-        check_range(self, "positive", "n_step", "cssc_ngram", "eval_episodes", "saved_states")
-        check_range(self, "positive", "max_episode_steps", "prioritized_replay_eps", "tau")
-        check_range(self, "0 or more", "seed", "cssc_coef", "learning_starts", "checkpoint_seconds")
-        check_range(self, "0 or more", "num_levels", "start_level")
-        check_range(self, "0 or more", "eval_frequency", "final_episodes")
+        check_range(self, "positive", "total_timesteps", "learning_rate", "buffer_size", "tau")
+        check_range(self, "positive", "train_frequency", "target_network_frequency", "saved_states")
+        check_range(self, "positive", "max_episode_steps", "prioritized_replay_eps", n_step=1_000)
+        check_range(self, "positive", num_envs=4_096, batch_size=16_384, cssc_ngram=1_000)
+        check_range(self, "positive", eval_episodes=1_000_000)
+        check_range(self, "0 or more", "seed", "cssc_coef", "learning_starts", "num_levels")
+        check_range(self, "0 or more", "start_level", "eval_frequency", final_episodes=1_000_000)
         check_range(self, "share", "prioritized_replay_alpha", "prioritized_replay_beta")
         check_range(self, "share", "gamma", "tau")
         if self.tau < 1 and self.full_bfloat16:
@@ -816,25 +816,15 @@ def require_finite(loss: float) -> None:
         stop(f"the loss is {loss}: try a lower --learning-rate")
 
 
-# Far above the papers' sizes. They turn a slip of the finger into a refusal instead of a hang.
-SIZE_LIMITS = (
-    {"num_envs": 4_096, "num_steps": 100_000, "batch_size": 16_384, "repetitions": 10_000}
-    | {"n_step": 1_000, "cssc_ngram": 1_000, "update_epochs": 1_000}
-    | {"eval_episodes": 1_000_000, "final_episodes": 1_000_000}
-)
-
-
-def check_range(args: Args, kind: Literal["positive", "0 or more", "share"], *names: str) -> None:
-    for name in names:
-        if (value := getattr(args, name)) is not None:
-            most = SIZE_LIMITS.get(name, 2**31 - 1)
-            holds, wording = {
-                "positive": (0 < value <= most, f"above 0 and at most {most:,}"),
-                "0 or more": (0 <= value <= most, f"from 0 to {most:,}"),
-                "share": (0 <= value <= 1, "between 0 and 1"),
-            }[kind]
-            if not holds:
-                stop(f"--{name.replace('_', '-')} must be {wording}, not {value}")
+def check_range(
+    args: Args, kind: Literal["positive", "0 or more", "share"], *names: str, **limits: int
+) -> None:
+    """`limits` are far above the papers' sizes: they keep a typo from hanging the run."""
+    for name, most in (dict.fromkeys(names, 1 if kind == "share" else 2**31 - 1) | limits).items():
+        value, positive = getattr(args, name), kind == "positive"
+        if value is not None and not (0 < value <= most if positive else 0 <= value <= most):
+            bounds = f"above 0 and at most {most:,}" if positive else f"from 0 to {most:,}"
+            stop(f"--{name.replace('_', '-')} must be {bounds}, not {value}")
 
 
 def fill_defaults(args: Args, column: int, **defaults: tuple[Any, ...]) -> None:
@@ -1158,10 +1148,9 @@ def read_config(folder: Path) -> dict[str, Any]:
 class Run(ExitStack):
     """A locked run folder. `step`, `notes` and whatever is attached survive an interruption."""
 
-    keeps_episodes = False  # Whether the training episodes under way survive one too.
-
     def __init__(self, args: Args, total_steps: int, **more_settings: Any) -> None:
         super().__init__()
+        check_range(args, "0 or more", "checkpoint_seconds")
         self.args, self.total_steps = args, total_steps
         self.settings = run_settings(args) | more_settings
         self.sha256 = sha256_of(Path(__file__))
@@ -1313,14 +1302,10 @@ class Run(ExitStack):
             file.write_bytes(safetensors.torch.save(weights, {"about": json.dumps(as_json(about))}))
         wall, cpu = self.seconds()
         result = {"scores": scores, "steps": self.step, "wall_seconds": wall, "cpu_seconds": cpu}
-        result["resumes"] = resumes = self.saved["resumes"]
-        # Long episodes are the likeliest to be cut, which biases the training returns nearby.
-        cuts = {resume["step"] for resume in resumes} - {0, self.step}
-        result["episodes_cut_at"] = [] if self.keeps_episodes else sorted(cuts)
         files = [self.dir / name for name in RESULT_FILES]
         result["sha256"] = {file.name: sha256_of(file) for file in files if file.exists()}
         with writing(self.dir / "result.json") as file:
-            file.write_text(json.dumps(result, indent=1))
+            file.write_text(json.dumps(result | {"resumes": self.saved["resumes"]}, indent=1))
         self.checkpoint.unlink(missing_ok=True)
         self.bar.write(f"finished {self.dir}: {json.dumps(scores)}")
 

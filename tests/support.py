@@ -15,14 +15,16 @@ import numpy as np
 from algos import (
     c51_pendulum_madelon,
     distill_amn,
+    distill_gym,
     distill_pendulum_madelon,
     ppo_cssc,
+    ppo_cssc_gym,
     rainbow_cssc,
     rainbow_expert,
 )
 
 ROOT = Path(__file__).parents[1]
-SCRIPTS = {
+SCRIPTS = {  # The papers' own.
     script.Args.algorithm: script
     for script in (
         c51_pendulum_madelon,
@@ -33,7 +35,7 @@ SCRIPTS = {
         ppo_cssc,
     )
 }
-
+ALL_SCRIPTS = SCRIPTS | {"ppo_cssc_gym": ppo_cssc_gym, "distill_gym": distill_gym}
 
 # New processes that need not import PyTorch again.
 FORKS = multiprocessing.get_context("forkserver")
@@ -74,6 +76,8 @@ def train_experts(folder):
         rainbow_expert.train(rainbow_expert.Args(game, run_dir=folder / game, **short, **limit))
     settings = {"repetitions": 2, "total_timesteps": 600, "run_dir": folder / "pendulum"}
     c51_pendulum_madelon.train(c51_pendulum_madelon.Args((1, 2), **settings))
+    settings = {"total_timesteps": 512, "final_episodes": 1, "run_dir": folder / "cartpole"}
+    ppo_cssc_gym.train(ppo_cssc_gym.Args(**settings))
     return {run.name: run for run in folder.iterdir()}
 
 
@@ -154,6 +158,18 @@ def tiny_settings(name, experts):
             "num_minibatches": 2,
             "norm_reward": True,
             **evaluation,
+        },
+        "ppo_cssc_gym": {
+            "total_timesteps": 64,
+            "num_envs": 2,
+            "num_steps": 16,
+            "final_episodes": 2,
+        },
+        "distill_gym": {
+            "experts": (experts["cartpole"],),
+            "total_timesteps": 24,
+            "learning_starts": 8,
+            "final_episodes": 2,
         },
     }[name]
 

@@ -85,7 +85,7 @@ def test_a_released_checkpoint_resumes_to_the_same_weights_and_a_finished_run_op
     name, released, experts, tmp_path, monkeypatch, capsys
 ):
     old, new = released_script(released, name), SCRIPTS[name]
-    settings, tick = tiny_settings(name, experts), old._Run.tick
+    settings, tick = tiny_settings(name, experts) | {"cuda": False}, old._Run.tick
     pause_at = 1_200 if "pendulum" in name else 48
 
     def interrupted(run):

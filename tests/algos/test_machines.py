@@ -12,19 +12,17 @@ import torch
 
 from algos import c51_pendulum_madelon as c51
 from algos import rainbow_expert
-from tests.support import SCRIPTS, tiny_settings, watch_updates
+from tests.support import ALL_SCRIPTS, tiny_settings, watch_updates
 
 
 @pytest.fixture
-def args(tmp_path, monkeypatch):
-    """A short run, on a machine with no usable GPU."""
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+def args(tmp_path):
     return c51.Args((1,), total_timesteps=200, run_dir=tmp_path)
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
-def test_require_cuda_stops_before_anything_is_written(name, args, experts, tmp_path):
-    script, settings = SCRIPTS[name], tiny_settings(name, experts)
+@pytest.mark.parametrize("name", ALL_SCRIPTS)
+def test_require_cuda_stops_before_anything_is_written(name, experts, tmp_path):
+    script, settings = ALL_SCRIPTS[name], tiny_settings(name, experts)
     with pytest.raises(SystemExit, match=r"--require-cuda is given, but PyTorch .* no usable GPU"):
         script.train(script.Args(**settings, require_cuda=True, run_dir=tmp_path))
     assert [file.name for file in tmp_path.iterdir()] == [".lock"]
@@ -32,7 +30,6 @@ def test_require_cuda_stops_before_anything_is_written(name, args, experts, tmp_
 
 def test_a_run_finished_on_a_cpu_is_the_same_run_with_require_cuda(args, capsys):
     c51.train(args)
-    assert "device: cpu\n" in capsys.readouterr().out
     c51.train(replace(args, require_cuda=True))
     assert capsys.readouterr().out.endswith("is finished\n")
 
@@ -65,11 +62,17 @@ def test_cudnn_benchmark_lasts_for_the_run_and_is_no_setting(tmp_path, monkeypat
     assert rainbow_expert.run_settings(tuned) == rainbow_expert.run_settings(plain)
 
 
-def test_a_run_needs_no_proc_no_mallopt_and_no_git(args, monkeypatch):
+@pytest.mark.parametrize("name", ALL_SCRIPTS)
+def test_a_run_prints_its_device_and_needs_no_proc_no_mallopt_and_no_git(
+    name, experts, tmp_path, monkeypatch, capsys
+):
+    script, settings = ALL_SCRIPTS[name], tiny_settings(name, experts)
     monkeypatch.setattr(os, "access", lambda path, mode: False)
-    monkeypatch.setattr(ctypes, "CDLL", lambda name: object())
+    monkeypatch.setattr(ctypes, "CDLL", lambda library: object())
     monkeypatch.setenv("GIT_COMMIT", "abc123")
-    config = json.loads((c51.train(args) / "config.json").read_text())
+    run = script.train(script.Args(**settings, run_dir=tmp_path))
+    assert capsys.readouterr().out.startswith("device: cpu\n")
+    config = json.loads((run / "config.json").read_text())
     assert config["hardware"]["cpu"] == platform.machine()
     assert config["git_commit"] == "abc123"
 

@@ -1,11 +1,14 @@
 """A stop loses no update and no evaluation episode, and the bias that it leaves is recorded."""
 
+import os
+import signal
+
 import envpool
 import numpy as np
 import pytest
 import torch
 
-from algos import c51_pendulum_madelon, ppo_cssc, rainbow_cssc, rainbow_expert
+from algos import ppo_cssc, ppo_cssc_gym, rainbow_cssc, rainbow_expert
 from tests.algos.test_run_folder import rows, stop_at_tick
 from tests.support import result, task, tiny_settings, watch_updates
 
@@ -13,6 +16,10 @@ from tests.support import result, task, tiny_settings, watch_updates
 def with_stops(script, args, tick):
     """Train, with SIGTERM at this tick of every attempt. Returns how many stops there were."""
     return next(stops for stops in range(50) if stop_at_tick(script, args, tick))
+
+
+def resumed_at(run):
+    return [resume["step"] for resume in result(run)["resumes"]]
 
 
 @pytest.mark.parametrize("target_kl", [None, 1e-12])
@@ -38,8 +45,25 @@ def test_ppo_stopped_in_each_update_makes_every_adam_step(experts, tmp_path, mon
     )
     for ticks in (18, 23, 23):  # A rollout has 16 ticks, and its update 6.
         assert not stop_at_tick(ppo_cssc, args, ticks)
-    assert result(ppo_cssc.train(args))["episodes_cut_at"] == [32, 64]
+    assert resumed_at(ppo_cssc.train(args)) == [32, 64, 96]
     assert rates == pytest.approx(np.repeat([3, 2, 1], 6) * 5e-4 / 3)
+
+
+def test_the_gymnasium_ppo_completes_an_update_before_it_stops(experts, tmp_path, monkeypatch):
+    args = ppo_cssc_gym.Args(**tiny_settings("ppo_cssc_gym", experts), run_dir=tmp_path)
+    step = torch.optim.Adam.step
+
+    def signalled(optimizer):
+        os.kill(os.getpid(), signal.SIGTERM)
+        step(optimizer)
+
+    monkeypatch.setattr(torch.optim.Adam, "step", signalled)
+    for updates in (1, 2):
+        with pytest.raises(SystemExit, match="143"):
+            ppo_cssc_gym.train(args)
+        adam = torch.load(tmp_path / "checkpoint.pt")["parts"]["optimizer"]["state"]
+        assert adam[0]["step"] == updates * 4 * 4  # Passes × minibatches.
+    assert resumed_at(ppo_cssc_gym.train(args)) == [32, 64]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +97,6 @@ def test_a_cut_evaluation_plays_the_same_episodes(game, episodes, tick, tmp_path
     assert with_stops(Script, tmp_path / "cut", tick) >= 3
     assert rows(tmp_path / "cut") == whole
     assert sum(asked) == 2 * sum(int(row["length"]) for row in whole)  # No step is chosen twice.
-    assert result(tmp_path / "cut")["episodes_cut_at"] == []
 
 
 def test_procgens_action_minus_one_skips_to_the_next_level():
@@ -86,15 +109,8 @@ def test_procgens_action_minus_one_skips_to_the_next_level():
     assert following[-1]["level_seed"] != first[-1]["level_seed"]
 
 
-@pytest.mark.parametrize(
-    ("script", "settings", "cuts"),
-    [
-        (c51_pendulum_madelon, {"levels": (1,), "total_timesteps": 600}, []),
-        (rainbow_expert, {"total_timesteps": 8, "encoder": "small", "final_episodes": 0}, [2]),
-    ],
-)
-def test_the_result_says_where_training_episodes_were_cut(script, settings, cuts, tmp_path):
-    args = script.Args(**settings, run_dir=tmp_path)
-    for tick in (1, 3, 1):  # The expert is at steps 0, 2 and 2.
-        assert not stop_at_tick(script, args, tick)
-    assert result(script.train(args))["episodes_cut_at"] == cuts
+def test_the_result_says_where_training_episodes_were_cut(tmp_path):
+    args = rainbow_expert.Args("maze", 1, 1, 8, "small", final_episodes=0, run_dir=tmp_path)
+    for tick in (3, 4):
+        assert not stop_at_tick(rainbow_expert, args, tick)
+    assert resumed_at(rainbow_expert.train(args)) == [2, 5]

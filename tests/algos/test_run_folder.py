@@ -19,11 +19,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from safetensors import safe_open
 
 from algos import c51_pendulum_madelon as c51
 from algos import distill_amn, distill_pendulum_madelon, rainbow_cssc, rainbow_expert
 from tests.checks.kills import kill_script
-from tests.support import SCRIPTS, command, result, tiny_settings
+from tests.support import ALL_SCRIPTS, SCRIPTS, command, result, tiny_settings
 
 
 def rows(run):
@@ -213,33 +214,32 @@ def test_a_finished_runs_changed_or_missing_file_is_named(name, tmp_path):
     assert rainbow_expert.train(args) == tmp_path
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.parametrize("name", ALL_SCRIPTS)
 def test_a_copy_trains_with_a_path_flag_and_a_second_optimiser_group(name, experts, tmp_path):
-    source = Path(SCRIPTS[name].__file__).read_text()
-    for old, new in {
-        "    wandb_entity: str": "    notes: Path = Path()\n    wandb_entity: str",
-        "torch.optim.Adam(": "two_groups(",
-        ", about, {": ', about | {"notes": run.args.notes}, {',
-        '], {"network": layout,': '], {"notes": args.notes, "network": layout,',
-    }.items():
-        source = source.replace(old, new)
+    source = Path(ALL_SCRIPTS[name].__file__).read_text()
+    source = source.replace("    wandb_entity: ", "    notes: Path = Path()\n    wandb_entity: ")
+    source = source.replace("torch.optim.Adam(", "two_groups(")
+    source = re.sub(r"(run\.finish\(.*?, )", r'\1{"notes": run.args.notes} | ', source)
     (tmp_path / "mine.py").write_text(source)
     spec = importlib.util.spec_from_file_location("mine", tmp_path / "mine.py")
-    script, groups = importlib.util.module_from_spec(spec), []
+    script, optimizers = importlib.util.module_from_spec(spec), []
     spec.loader.exec_module(script)
 
     def two_groups(parameters, rate, **options):
         first, *others = parameters
-        groups[:] = {"params": others}, {"params": [first], "lr": rate / 10}
-        return torch.optim.Adam(groups, rate, **options)
+        groups = [{"params": others}, {"params": [first], "lr": rate / 10}]
+        optimizers.append(torch.optim.Adam(groups, rate, **options))
+        return optimizers[-1]
 
     script.two_groups = two_groups
     settings = tiny_settings(name, experts) | {"notes": tmp_path, "run_dir": tmp_path / "run"}
-    if name == "ppo_cssc":
-        settings["anneal_lr"] = True
-    assert script.train(args := script.Args(**settings)) == script.train(args)
-    if name == "ppo_cssc":  # At the second of two rollouts.
-        assert [group["lr"] for group in groups] == pytest.approx([2.5e-4, 2.5e-5])
+    args = script.Args(**settings | ({"anneal_lr": True} if "ppo" in name else {}))
+    assert not stop_at_tick(script, args, 2)
+    with safe_open(script.train(args) / "model.safetensors", "pt") as file:
+        assert json.loads(file.metadata()["about"])["notes"] == str(tmp_path)
+    if "ppo" in name:  # At the second of two rollouts.
+        rates = [group["lr"] / args.learning_rate for group in optimizers[-1].param_groups]
+        assert rates == pytest.approx([0.5, 0.05])
 
 
 def test_a_checkpoint_cannot_run_code(paused, tmp_path):
@@ -282,7 +282,7 @@ def test_a_diverging_run_stops_with_its_cause(name, experts, tmp_path, monkeypat
     ("settings", "message"),
     [
         ({"batch_size": 0}, "--batch-size must be above 0"),
-        ({"gamma": float("nan")}, "--gamma must be between 0 and 1"),
+        ({"gamma": float("nan")}, "--gamma must be from 0 to 1, not nan"),
         ({"env_id": "pong", "num_levels": 5}, "--num-levels does not apply to Pong-v5"),
         ({"buffer_size": 10**9, "total_timesteps": 10**9}, "lower --buffer-size"),
     ],
@@ -293,16 +293,30 @@ def test_bad_arguments_name_their_flag(settings, message, tmp_path):
     assert not (tmp_path / "config.json").exists()
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
+LIMITS = {"num_envs": 4_096, "num_steps": 100_000, "batch_size": 16_384, "repetitions": 10_000}
+LIMITS |= {"n_step": 1_000, "cssc_ngram": 1_000, "update_epochs": 1_000}
+LIMITS |= {"eval_episodes": 1_000_000, "final_episodes": 1_000_000}
+
+
+@pytest.mark.parametrize("name", ALL_SCRIPTS)
 def test_every_size_is_refused_above_a_limit_that_the_message_states(name, experts, tmp_path):
-    script, settings = SCRIPTS[name], tiny_settings(name, experts)
+    script, settings = ALL_SCRIPTS[name], tiny_settings(name, experts)
     settings |= {"env_id": "pong"} if name == "rainbow_cssc" else {}
     for flag in fields(script.Args):
         # The pendulum has no levels of Procgen's, nor has Pong; atoms have their own message.
         if flag.type in (int, int | None) and not re.search("level|atoms", flag.name):
-            limit = script.SIZE_LIMITS.get(flag.name, 2**31 - 1)
+            limit = LIMITS.get(flag.name, 2**31 - 1)
             with pytest.raises(SystemExit, match=f"--{flag.name.replace('_', '-')} .* {limit:,},"):
                 script.train(script.Args(**settings | {flag.name: limit + 1}, run_dir=tmp_path))
+
+
+@pytest.mark.parametrize("name", ALL_SCRIPTS)
+def test_no_flag_takes_a_nan(name, experts, tmp_path):
+    script, settings = ALL_SCRIPTS[name], tiny_settings(name, experts)
+    for flag in fields(script.Args):
+        if flag.type in (float, float | None):
+            with pytest.raises(SystemExit, match=f"--{flag.name.replace('_', '-')}"):
+                script.train(script.Args(**settings | {flag.name: np.nan}, run_dir=tmp_path))
 
 
 @pytest.mark.parametrize(
