@@ -7,9 +7,11 @@ Targets
   reproduce-baselines                   our baselines against published curves (for a GPU)
   reproduce-sensitivity                 the pendulum under each choice that its paper leaves open
   verify                                check the recorded results, in a few minutes
+  doctor                                check this machine and its GPU, and find its fast paths
   export FILE=…, import FILE=…          move measurements between results folders
   list                                  every target and its cost
-  plan TARGET=table2                    a target's jobs, done and to do, with their cost
+  plan TARGET=table2                    a target's jobs, their cost, and what each claim could show
+  plan TARGET=table2 HOURS=48           the games and seeds that fit in that time
   report                                one HTML page from the measurements that exist
   audit                                 check the papers' own arithmetic
   test, lint, bench
@@ -21,33 +23,37 @@ Variables
   GAMES      only these games, such as GAMES="bigfish, pong"
   SEEDS      how many seeds, or which, such as 4-5
   BUDGET     a fraction of the scale's steps
-  JOBS       jobs at once (default: one for each core, or four for each GPU)
+  JOBS       jobs at once (default: one for each core)
   DEVICE     auto (default), cpu or cuda
   EXECUTOR   local (default) or slurm
   PROFILE    a Snakemake profile's folder
-  MINUTES    the longest time that a Slurm job asks for (default: 1440)
+  MINUTES    the longest time that a Slurm job asks for (default: 1440), or the doctor takes (3)
   EDITED     refuse (default) or resume a checkpoint whose script has changed
-  PRECISION  auto (default), bfloat16 or float32, for the small pixel studies
+  PRECISION  auto (default), bfloat16 or float32, for the seeds on pixels that have not begun
   RESULTS    where everything goes (default: results)
   PYTHON     what sets up .venv (default: python3)
+  TORCH_INDEX  an index with another build of PyTorch, such as its CPU or CUDA 12.6 build
+  DOCKER     docker (default) or podman
+  BASE       the image's base
 endef
 
 # These reach the commands through the environment, so that neither make nor a shell reads them.
-_VARIABLES := SCALE PAPER GAMES SEEDS BUDGET JOBS DEVICE EXECUTOR PROFILE MINUTES EDITED PRECISION RESULTS TARGET FILE
+_VARIABLES := SCALE PAPER GAMES SEEDS BUDGET JOBS DEVICE EXECUTOR PROFILE MINUTES EDITED PRECISION RESULTS TARGET FILE HOURS
 $(foreach v,$(_VARIABLES),$(eval override $(v) := $$(value $(v))))
 export _HELP $(_VARIABLES)
 _flag = $${$(1):+"--$(2)=$$$(1)"}
-_FLAGS := $(foreach v,scale paper games seeds budget jobs device executor profile minutes edited precision results,\
+_FLAGS := $(foreach v,scale paper games seeds budget jobs device executor profile minutes edited precision results hours,\
   $(call _flag,$(shell echo $(v) | tr a-z A-Z),$(v)))
 
 PYTHON ?= python3
+DOCKER ?= docker
 IMAGE ?= action-clusters
 # The image sets _VENV to the environment that it was built with.
 _VENV ?= .venv
 _BIN := $(_VENV)/bin
 _READY := $(_VENV)/.ready
 
-.PHONY: help setup list plan report audit verify export import test lint bench docker-build
+.PHONY: help setup list plan report audit verify doctor export import test lint bench docker-build
 help:
 	@printf '%s\n' "$$_HELP"
 
@@ -71,6 +77,10 @@ list report audit: $(_READY)
 verify: $(_READY)
 	@$(_BIN)/python -m reproduce verify
 
+doctor: $(_READY)
+	@$(_BIN)/python -m reproduce doctor --install-qt \
+	  $(call _flag,DEVICE,device) $(call _flag,RESULTS,results) $(call _flag,MINUTES,minutes)
+
 import export: $(_READY)
 	@$(_BIN)/python -m reproduce $(_FLAGS) -- $@ "$$FILE"
 
@@ -91,13 +101,11 @@ bench: $(_READY)
 	@$(_BIN)/python -m reproduce.runner.qt
 	@$(_BIN)/python -m tests.benchmarks $(call _flag,DEVICE,device) $(call _flag,RESULTS,results)
 
+export DOCKER IMAGE BASE TORCH_INDEX
 docker-build:
-	docker build --tag $(IMAGE) .
+	@./container build
 
 docker-%: export _NAME = $*
 docker-%: docker-build
-	@mkdir -p -- "$${RESULTS:-results}"
-	docker run --rm --init --user "$$(id -u):$$(id -g)" \
-	  $$(test "$$DEVICE" != cpu && nvidia-smi -L >/dev/null 2>&1 && echo --gpus all) \
-	  --volume "$$(cd -- "$${RESULTS:-results}" && pwd):/kit/results" \
-	  $(addprefix --env ,$(filter-out RESULTS,$(_VARIABLES))) $(IMAGE) make "$$_NAME"
+	@exec ./container run $(addprefix --env ,$(filter-out RESULTS,$(_VARIABLES))) \
+	  -- "$$IMAGE" make "$$_NAME"

@@ -8,22 +8,26 @@ from pathlib import Path
 import tyro
 
 from analysis.files import stop
+from reproduce.doctor.examine import examine
 from reproduce.measures import store
-from reproduce.model.request import Request, choose, parse_seeds
+from reproduce.model.request import Request, choose, count, parse_seeds
 from reproduce.model.target import Target
 from reproduce.output import record, sweep
 from reproduce.output.exchange import export_measurements, import_measurements
 from reproduce.output.findings import what_was_found
+from reproduce.output.forecast import describe_forecasts
 from reproduce.output.outcome import Outcome
+from reproduce.output.proposal import parse_hours, propose
 from reproduce.output.report import write_report
 from reproduce.output.tables import as_markdown
 from reproduce.output.verify import verify
 from reproduce.papers.audit import audit, record_blind_play
 from reproduce.papers.catalogue import TARGETS, covered, require_games, select
+from reproduce.runner import qt
 from reproduce.runner.complete import complete, read_logs
 from reproduce.runner.cost import load_speeds
 from reproduce.runner.grid import grid, load_script
-from reproduce.runner.machine import PRECISIONS, Machine
+from reproduce.runner.machine import Machine
 from reproduce.runner.plan import describe_plan, list_targets
 from reproduce.runner.wanted import in_turn
 
@@ -77,18 +81,19 @@ def command(
     minutes: str = "1440",
     edited: str = "refuse",
     precision: str = "auto",
+    hours: str = "",
 ) -> None:
     """Train what is missing, measure, and print a table or figure beside the paper's.
 
     Args:
         words: a target (table2, figure5, controls, learning, all); or plan TARGET, record TARGET,
-            verify, report, audit, list, export FILE, import FILE or sweep --help
+            verify, report, audit, list, export FILE, import FILE, doctor --help or sweep --help
         scale: smoke, quick, mini, core or paper
         paper: only the targets of distill or of cssc
         games: only these games, separated by commas
         seeds: how many seeds, instead of the scale's; or which, such as 4-5
         budget: the fraction of the scale's steps to train for
-        jobs: how many jobs run at once; by default one for each core, or four for each GPU
+        jobs: how many jobs run at once; by default one for each core
         device: auto, cpu or cuda
         executor: local or slurm
         profile: the folder of a Snakemake profile
@@ -96,15 +101,22 @@ def command(
         install_qt: as root, install Qt 5 with apt-get if Procgen needs it
         minutes: the longest time that a Slurm job asks for; a longer run is submitted again
         edited: refuse or resume a checkpoint whose script has changed since
-        precision: auto, bfloat16 or float32, for the small studies; auto takes a CPU's bfloat16
+        precision: auto, bfloat16 or float32, for the seeds on pixels that have not begun
+        hours: with plan, propose the games and seeds that fit in this wall time
     """
     request, results = Request.parse(scale, games, seeds, budget), results.expanduser().resolve()
-    machine = Machine.parse(jobs, device, executor, profile, minutes, precision)
-    only_float32 = choose("PRECISION", precision, PRECISIONS) == "float32"
-    request = replace(request, bfloat16=machine.bfloat16, only_float32=only_float32)
+    machine = Machine.parse(jobs, device, executor, profile, minutes, precision, results)
+    request = replace(
+        request,
+        bfloat16=machine.bfloat16,
+        bfloat16_everywhere=machine.bfloat16_everywhere,
+        only_float32=machine.precision == "float32",
+    )
     resume_edited = choose("EDITED", edited, ("refuse", "resume")) == "resume"
     verb, *rest = [word for word in words if word.strip()] or [""]
-    verb, speeds = verb.lower(), load_speeds(results, machine.cuda)
+    verb, speeds = verb.lower(), load_speeds(results, machine.cuda, machine.tuning)
+    if hours.strip() and verb != "plan":
+        stop("HOURS goes with plan, which prints the command to run")
     records = {"audit": record_blind_play, "code": record.record_code, "pages": record.record_pages}
     if verb in ("report", "audit", "list", "verify") and rest:
         stop(f"{verb} takes no target")
@@ -130,8 +142,15 @@ def command(
         targets = covered(select(name, paper), request)
         require_games(targets, request)
         wanted = in_turn(targets, request, results)
-        if verb == "plan":
-            print(describe_plan(wanted, results, speeds))
+        if hours.strip():
+            typed = {"JOBS": jobs, "DEVICE": device, "EXECUTOR": executor, "PROFILE": profile}
+            typed |= {"MINUTES": minutes, "PRECISION": precision, "RESULTS": str(results)}
+            usual = ("", "auto", "local", "1440", str(Path("results").resolve()))
+            kept = {name: value for name, value in typed.items() if value not in usual}
+            print(propose(targets, request, parse_hours(hours), results, machine, speeds, kept))
+        elif verb == "plan":
+            print(describe_plan(wanted, results, machine, speeds))
+            print(f"\n{describe_forecasts(targets, request)}".rstrip())
         elif verb == "record":
             with store.locked(results):
                 read_logs(wanted, results)
@@ -168,9 +187,10 @@ def sweep_options(
         minutes: the longest time that a Slurm job asks for
         edited: refuse or resume a checkpoint of one of our scripts that has changed since
     """
-    machine = Machine.parse(jobs, device, executor, profile, minutes)
+    results = results.expanduser().resolve()
+    machine = Machine.parse(jobs, device, executor, profile, minutes, results=results)
     resume = choose("EDITED", edited, ("refuse", "resume")) == "resume"
-    return parse_seeds(seeds) or (1, 2, 3), name, results.expanduser().resolve(), machine, resume
+    return parse_seeds(seeds) or (1, 2, 3), name, results, machine, resume
 
 
 def sweep_command(words: list[str], only_plan: bool = False) -> None:
@@ -183,7 +203,8 @@ def sweep_command(words: list[str], only_plan: bool = False) -> None:
     cells = grid(script, flags, seeds)
     wanted = [need.measurement for need in sweep.needs(cells)]
     if only_plan:
-        print(describe_plan(wanted, results, load_speeds(results, machine.cuda)))
+        speeds = load_speeds(results, machine.cuda, machine.tuning)
+        print(describe_plan(wanted, results, machine, speeds))
         return
     results.mkdir(parents=True, exist_ok=True)
     sweep.freeze(script, results)
@@ -191,10 +212,32 @@ def sweep_command(words: list[str], only_plan: bool = False) -> None:
     stop_for(failures + sweep.write_sweep(name or script.name, cells, results))
 
 
+def doctor(
+    device: str = "auto",
+    results: Path = Path("results"),
+    minutes: str = "3",
+    install_qt: bool = False,
+) -> None:
+    """Check this machine, try each fast path, and keep what was measured for later commands.
+
+    Args:
+        device: auto, cpu or cuda
+        results: the folder whose plans and runs will use what is measured
+        minutes: after this long, no further fast path is tried
+        install_qt: as root, install Qt 5 with apt-get if it is missing
+    """
+    device, limit = choose("DEVICE", device, ("auto", "cpu", "cuda")), count("MINUTES", minutes)
+    if install_qt and qt.can_install():
+        qt.ensure(install=True)
+    examine(device, results.expanduser().resolve(), limit)
+
+
 def main() -> None:
     words = sys.argv[1:]
     try:
-        if words[:1] == ["sweep"]:
+        if words[:1] == ["doctor"]:
+            tyro.cli(doctor, args=words[1:], prog="reproduce doctor")
+        elif words[:1] == ["sweep"]:
             sweep_command(words[1:])
         elif words[:2] == ["plan", "sweep"]:
             sweep_command(words[2:], only_plan=True)

@@ -79,6 +79,13 @@ class Comparison:
 Test = Callable[[pd.DataFrame], Iterable[Comparison]]
 
 
+class Expected(NamedTuple):
+    """A paper's difference on one game and its standard deviation, in the pooled units."""
+
+    difference: float
+    deviation: float
+
+
 @dataclass(frozen=True)
 class Claim:
     """`test` gives the comparisons that judge it. `source` places it in its paper."""
@@ -88,6 +95,7 @@ class Claim:
     test: Test
     hindsight: str = ""  # How the rule was chosen or changed after its data had been seen.
     earlier: Mapping[str, Test] = field(default_factory=dict)  # The rules that it replaced.
+    expected: Mapping[str, Expected] = field(default_factory=dict)  # By EnvPool id, for planning.
 
     @property
     def is_ours(self) -> bool:

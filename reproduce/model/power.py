@@ -55,5 +55,5 @@ def power(parts: Sequence[Comparison]) -> str:
         return f"Power: 80% for a true difference of about {size:.3g}."
     chance = min(chance_of_support(part, lead or 0) for part, lead in zip(made, leads, strict=True))
     premise = "the paper's figures" if made[0].paper is not None else "no difference"
-    bound = "at most " if len(made) > 1 else ""
+    bound = "at most " if len(made) > 1 and chance < 0.995 else ""
     return f"Power: {bound}{chance:.0%}, if the truth were {premise}."

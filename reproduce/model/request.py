@@ -82,6 +82,7 @@ class Request:
     only_seeds: tuple[int, ...] = ()
     budget: float = 1.0
     bfloat16: bool = False  # For the repetitions of a small study that have not begun.
+    bfloat16_everywhere: bool = False  # For those of any other pixel target too.
     only_float32: bool = False  # Even for those that began in bfloat16.
 
     @classmethod

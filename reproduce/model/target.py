@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from reproduce.model.claims import Claim
 from reproduce.model.jobs import Measurement
-from reproduce.model.request import Request, game_name
+from reproduce.model.request import SCALES, Request, game_name, spans
 from reproduce.model.table import Table
 
 PAPERS = {
@@ -72,6 +72,26 @@ class Target:
 
     def covers(self, request: Request) -> bool:
         return request.scale != "mini" or self.study is not None
+
+    def too_short(self, request: Request) -> str | None:
+        """Why these runs are too short to test a claim, if they are."""
+        if request.budget < 1:
+            return "BUDGET cuts the runs short"
+        below = SCALES.index(request.scale) < SCALES.index(self.real_from)
+        if below and not self.study_for(request):
+            return f"SCALE={request.scale} cuts the runs short"
+        return None
+
+    def not_the_design(self, request: Request) -> str | None:
+        """Why a small study, though its agents learn, tests no claim."""
+        if not (study := self.study_for(request)):
+            return None
+        if request.scale != "mini":
+            return "its levels were chosen because they are learnt quickly"
+        design = range(1, 1 + study.seeds)
+        if not set(design) <= set(request.seeds(study.seeds)):
+            return f"the design takes seeds {spans(design)}, so these figures are interim"
+        return None
 
     @property
     def label(self) -> str:

@@ -11,7 +11,7 @@ from reproduce.measures import lineage, store
 from reproduce.model.claims import Claim, Verdict, judge
 from reproduce.model.frames import where
 from reproduce.model.power import power
-from reproduce.model.request import SCALES, Request, spans
+from reproduce.model.request import Request
 from reproduce.model.table import Table
 from reproduce.model.target import Need, Target
 from reproduce.output.files import write_result
@@ -88,25 +88,8 @@ class Outcome:
             return verdict._replace(word="inconclusive", qualifier=against)
         return verdict._replace(qualifier=self.qualify(verdict.word))
 
-    def _too_short(self) -> str | None:
-        if self.request.budget < 1:
-            return "BUDGET cuts the runs short"
-        if self.study:
-            return None
-        if SCALES.index(self.request.scale) < SCALES.index(self.target.real_from):
-            return f"SCALE={self.request.scale} cuts the runs short"
-        return None
-
     def not_the_design(self) -> str | None:
-        """Why a small study, though its agents learn, tests no claim."""
-        if not self.study:
-            return None
-        if self.request.scale != "mini":
-            return "its levels were chosen because they are learnt quickly"
-        design = range(1, 1 + self.study.seeds)
-        if not set(design) <= set(self.request.seeds(self.study.seeds)):
-            return f"the design takes seeds {spans(design)}, so these figures are interim"
-        return None
+        return self.target.not_the_design(self.request)
 
     def _excuse(self) -> str | None:
         if self.faults:
@@ -116,7 +99,11 @@ class Outcome:
         if len(self.found) < len(self.needs):
             # Judging the runs that happened to finish would drop the ones that failed.
             return "some of its runs are missing" if self.found else "not run"
-        return (self._too_short() or self.not_the_design()) if self.found else "not run"
+        return (
+            (self.target.too_short(self.request) or self.not_the_design())
+            if self.found
+            else "not run"
+        )
 
     def qualify(self, word: str) -> str:
         """What to add to a verdict that rests on less than the paper's claim does."""
@@ -164,7 +151,7 @@ class Outcome:
                 f"({some(self._one_step)})."
             )
         warnings += resumed(self._own)
-        if reason := self._too_short():
+        if reason := self.target.too_short(self.request):
             warnings.append(f"{reason}: a run this short checks the pipeline and tests no claim.")
         elif reason := self.not_the_design():
             warnings.append(f"This tests no claim: {reason}.")
@@ -172,7 +159,11 @@ class Outcome:
 
     def _notes(self) -> list[str]:
         notes = [*self.warnings(), self.scope()]
-        if self._too_short() and self.target.real_from == "core" and not self.study:
+        if (
+            self.target.too_short(self.request)
+            and self.target.real_from == "core"
+            and not self.study
+        ):
             notes.insert(
                 -1,
                 "For evidence on a laptop, run make reproduce-table1 PAPER=distill. The cheapest "

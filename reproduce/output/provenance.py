@@ -27,7 +27,9 @@ def resumed(gathered: Gathered) -> list[str]:
             job.kind == "scores" and str(job.env_id).endswith("-v5")
         )
         for name, run in about["runs"].items():
-            if reads_training and run["resumes"] and "pendulum" not in run["algorithm"]:
+            # A run of commit 4236387 lists only its resumes.
+            cuts = run.get("episodes_cut_at", "pendulum" not in run["algorithm"] and run["resumes"])
+            if reads_training and cuts:
                 names.add(name)
     if not names:
         return []
@@ -49,8 +51,9 @@ def provenance(gathered: Gathered) -> list[str]:
         for name, run in gathered.runs.items()
         if name not in own and not learns_the_same(run["algorithm"], run["script_sha256"])
     }
+    changed = " and ".join(f"{name}.py" for name in sorted(edited))
     return [
         f"Hardware: {hardware(gathered)}. Processor time, summed over jobs: "
         f"{duration(training)} of training and {duration(measuring)} of measuring.",
-        *(f"What {name}.py learns may have changed since these runs." for name in sorted(edited)),
+        *[f"What is learnt by {changed} may have changed since these runs."] * bool(edited),
     ]

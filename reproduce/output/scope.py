@@ -28,12 +28,14 @@ def seed_counts(needs: list[Need]) -> dict[str, int]:
 
 
 def precisions(runs: list[Run]) -> str:
-    seeds = defaultdict(set)
+    lower = defaultdict(set)
     for run in runs:
-        seeds["bfloat16" if run.args.full_bfloat16 else "float32"].add(run.args.seed)
-    if len(seeds) == 1:
-        return next(iter(seeds))
-    return "; ".join(f"{name} for seeds {spans(own)}" for name, own in seeds.items())
+        if run.args.full_bfloat16:
+            lower[str(run.env_id)].add(run.args.seed)
+    if not lower or all(run.args.full_bfloat16 for run in runs):
+        return "bfloat16" if lower else "float32"
+    named = "; ".join(f"{game} seeds {spans(own)}" for game, own in lower.items())
+    return f"bfloat16 for {named}, and otherwise float32"
 
 
 def scope(scale: str, needs: list[Need], full_seeds: dict[str, int], small: bool) -> str:
@@ -55,9 +57,11 @@ def scope(scale: str, needs: list[Need], full_seeds: dict[str, int], small: bool
         levels = set[int]()
         for options in (task["options"] for run in runs for task in run.tasks):
             levels.update(options["start_level"] + n for n in range(options["num_levels"]))
-        parts += [f"Levels: {spans(levels)}", f"Precision: {precisions(runs)}"]
+        parts.append(f"Levels: {spans(levels)}")
     elif levels := {run.args.level for run in runs if getattr(run.args, "level", None)}:
         parts.append(f"Procgen levels a game: {len(levels)}")
+    if small or any(run.env_id and run.args.full_bfloat16 for run in runs):
+        parts.append(f"Precision: {precisions([run for run in runs if run.env_id])}")
     amounts = [
         f"{' or '.join(f'{n:,}' for n in sorted(counts))} per {role}"
         for role, counts in steps.items()

@@ -10,9 +10,10 @@ from reproduce.measures import logs, store
 from reproduce.measures.lineage import fault, has_its_runs
 from reproduce.measures.runs import damage
 from reproduce.model.jobs import Job, Measurement, unfinished
-from reproduce.runner.cost import load_speeds, summary
+from reproduce.runner.cost import load_speeds
 from reproduce.runner.execute import execute
 from reproduce.runner.machine import Machine
+from reproduce.runner.plan import cost_here
 from reproduce.runner.precision import without_bfloat16
 from reproduce.runner.wanted import to_remake
 
@@ -45,12 +46,12 @@ def complete(
             if job.mark(results).exists() and (reason := fault(job, results)):
                 print(f"{reason}, so it is measured again", file=sys.stderr)
                 store.set_aside(job.mark(results))
-    speeds, waiting = load_speeds(results, machine.cuda), list[str]()
+    speeds, waiting = load_speeds(results, machine.cuda, machine.tuning), list[str]()
     jobs = [job for job in unfinished(wanted, results) if not reads_log(job)]
-    if not machine.bfloat16:
+    if not machine.can_run_bfloat16:
         jobs, waiting = without_bfloat16(jobs)
-    if jobs:
-        cost = f"{summary(jobs, speeds)} Times come from {speeds.source}. Logs: {results / 'logs'}"
+    if jobs and not machine.gpu_trouble:
+        cost = f"{cost_here(jobs, machine, speeds)} Logs: {results / 'logs'}"
         print(fill(cost, 100, break_long_words=False, break_on_hyphens=False), file=sys.stderr)
     failures = execute(jobs, results, machine, speeds, install_qt, edited) + waiting
     with store.locked(results):

@@ -7,6 +7,7 @@ from analysis.files import read_json
 from analysis.play import is_atari
 from reproduce.measures.store import RECORDED
 from reproduce.model.jobs import Job, Measurement, Run
+from reproduce.runner.tuning import Tuning
 
 
 class Speeds(NamedTuple):
@@ -16,16 +17,17 @@ class Speeds(NamedTuple):
     source: str
 
 
-def load_speeds(results: Path, cuda: bool) -> Speeds:
-    """The user's own benchmark for this device, or else the recorded one, which is a CPU's.
-
-    The recorded one also supplies whatever an older benchmark did not measure.
-    """
+def load_speeds(results: Path, cuda: bool, tuning: Tuning | None = None) -> Speeds:
+    """The doctor's; for the rest, the user's benchmark for this device, or else a CPU's."""
     own = results / f"speed-{'cuda' if cuda else 'cpu'}.json"
     recorded = read_json(RECORDED / "speed-cpu.json")
     content = read_json(own) if own.exists() else recorded
     whose = "your benchmark" if own.exists() else "the recorded benchmark"
-    return Speeds(recorded["seconds"] | content["seconds"], f"{whose} on {content['hardware']}")
+    seconds, source = recorded["seconds"] | content["seconds"], f"{whose} on {content['hardware']}"
+    if tuning and tuning.seconds:
+        source = f"make doctor on {tuning.hardware}, and for what it does not time {source}"
+        seconds |= tuning.seconds
+    return Speeds(seconds, source)
 
 
 class Cost(NamedTuple):
@@ -74,11 +76,15 @@ def key_of(run: Run) -> str:
     return speed_key(run.algorithm, str(run.env_id), (run.after or [run])[0].args.encoder)
 
 
-def step_seconds(run: Run, seconds: dict[str, float]) -> float:
+def step_key(run: Run) -> str:
     key = key_of(run)
     if key.endswith("small") and "ppo" not in key and run.args.num_envs >= 16:
         key = f"{run.algorithm} mini"  # The small studies update less often.
-    return seconds.get(f"{key} bfloat16" if run.args.full_bfloat16 else key, seconds[key])
+    return f"{key} bfloat16" if run.args.full_bfloat16 else key
+
+
+def step_seconds(run: Run, seconds: dict[str, float]) -> float:
+    return seconds.get(step_key(run)) or seconds[step_key(run).removesuffix(" bfloat16")]
 
 
 def pendulum_cost(run: Run, seconds: dict[str, float]) -> Cost:

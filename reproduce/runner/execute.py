@@ -16,69 +16,74 @@ from typing import Any
 from analysis.files import stop
 from analysis.play import is_atari
 from reproduce.model.jobs import Job, Run, unfinished
-from reproduce.runner import qt
-from reproduce.runner.cost import Speeds, estimate
-from reproduce.runner.machine import Machine, memory_bytes
+from reproduce.runner import placement, qt
+from reproduce.runner.cost import Speeds
+from reproduce.runner.machine import Machine
+from reproduce.runner.memory import memory_mb
 from reproduce.runner.progress import labels, last_line, tokens, watch
-
-OWN_MB = 700  # This process and Snakemake, or the two Snakemakes inside a Slurm job.
-CUDA_MB = 2_500  # An allowance, not measured, for what CUDA takes of the host's memory.
-
-
-def memory_mb() -> int:
-    """Of the machine, or of the Slurm allocation that this command runs in."""
-    allocated = int(os.environ.get("SLURM_MEM_PER_NODE", 0))
-    return allocated or memory_bytes() // 2**20
 
 
 def log_of(job: Job, results: Path) -> Path:
     return results / "logs" / f"{job.name}.log"
 
 
-def resources(job: Job, machine: Machine, speeds: Speeds) -> dict[str, int]:
-    """What a job asks the scheduler for: twice its estimated time, and half an hour more."""
-    cost = estimate(job, speeds)
-    request = {"threads": machine.threads, "mem_mb": round(cost.memory / 2**20), "gpu": 0}
-    # The pendulum's networks are too small for a GPU, and blind play has none.
-    if machine.slurm and machine.cuda and job.env_id and (isinstance(job, Run) or job.after):
-        games = getattr(job.args, "num_envs", 1) if isinstance(job, Run) else 1
-        request |= {"gpu": 1, "threads": min(4, games)}
-    request["mem_mb"] += CUDA_MB * bool(request["gpu"] or machine.gpus) + OWN_MB * machine.slurm
-    if not machine.slurm and request["mem_mb"] > memory_mb():
-        stop(f"{job.name} needs about {request['mem_mb']:,} MB of memory, of {memory_mb():,}")
-    return request | {"minutes": round(30 + cost.seconds / 30)}
-
-
-def job_command(job: Job, results: Path, cuda: bool, edited: bool) -> list[str]:
+def job_command(
+    job: Job, results: Path, own: placement.Needs, machine: Machine, edited: bool
+) -> list[str]:
+    cuda = bool(own.places)
     if isinstance(job, Run):
-        flags = job.flags(results, cuda) + ["--allow-edited-script"] * edited
+        flags = job.flags(results, cuda) + placement.fast_flags(job, own, machine)
+        flags += ["--allow-edited-script"] * edited
         return [sys.executable, inspect.getfile(type(job.args)), *flags]
     runs = [str(run.folder(results)) for run in job.after]
     order = [job.function.__module__, job.kind, runs, job.options, str(job.mark(results)), cuda]
     return [sys.executable, "-m", "reproduce.measures", json.dumps(order, ensure_ascii=False)]
 
 
+def requests(jobs: list[Job], each: dict[str, placement.Needs], machine: Machine) -> dict[str, Any]:
+    """What each pack asks the scheduler for: twice its estimated time, and half an hour more."""
+    packs = {
+        pack[0].name + "-and-others" * bool(pack[1:]): pack
+        for pack in placement.packs(jobs, machine)
+    }
+    pack_of, asked = {job.name: name for name, pack in packs.items() for job in pack}, {}
+    for index, (name, pack) in enumerate(packs.items()):
+        own = [each[job.name] for job in pack]
+        earlier = {pack_of[run.name] for job in pack for run in job.after if run.name in pack_of}
+        asked[name] = {
+            "members": [job.name for job in pack],
+            "after": sorted(earlier),
+            "priority": len(packs) - index,
+            "threads": sum(job.threads for job in own),
+            "mem_mb": sum(job.mem_mb for job in own) + placement.OWN_MB * machine.slurm,
+            "gpu": own[0].places,  # Locally, places on a GPU.
+            "minutes": round(30 + max(job.seconds for job in own) * machine.tuning.slowdown / 30),
+        }
+    return asked
+
+
 def make_plan(
     jobs: list[Job], results: Path, machine: Machine, speeds: Speeds, edited: bool
 ) -> dict[str, Any]:
     """All that the Snakefile and the workers know."""
+    each = {job.name: placement.needs(job, machine, speeds) for job in jobs}
     entries, names = dict[str, Any](), labels(jobs)
-    for index, job in enumerate(jobs):
-        request = resources(job, machine, speeds)
-        cuda = bool(request["gpu"]) if machine.slurm else machine.cuda
-        entries[job.name] = request | {
-            "command": job_command(job, results, cuda, edited),
+    for job in jobs:
+        placement.require_room(job, own := each[job.name], machine)
+        entries[job.name] = {
+            "command": job_command(job, results, own, machine, edited),
             "label": names[job.name],
             "mark": str(job.mark(results)),
             "log": str(log_of(job, results)),
-            "after": [run.name for run in job.after if run.name in names],
-            "priority": len(jobs) - index,
+            "threads": own.threads,
+            "places": own.places,
             "resumes": isinstance(job, Run),
             # A user's task may be a module in the folder that the command was typed in.
             "folder": os.getcwd() if isinstance(job, Run) else None,
         }
-    local = {"slots": machine.jobs, "gpus": machine.gpus}
-    return {"jobs": entries, "slurm": machine.slurm, "minutes": machine.minutes} | local
+    plan = {"jobs": entries, "packs": requests(jobs, each, machine)}
+    local = {"slots": machine.jobs, "gpus": machine.gpus, "jobs_a_gpu": machine.jobs_a_gpu}
+    return plan | local | {"slurm": machine.slurm, "minutes": machine.minutes}
 
 
 def snakemake_command(machine: Machine, plan: dict[str, Any]) -> list[str]:
@@ -87,14 +92,11 @@ def snakemake_command(machine: Machine, plan: dict[str, Any]) -> list[str]:
     if machine.slurm:
         command += ["--executor", "slurm", "--jobs", str(machine.jobs), "--retries", "3"]
     else:
-        largest = max(job["mem_mb"] for job in plan["jobs"].values())
-        memory = max(largest, memory_mb() - OWN_MB)
-        command += [
-            "--cores",
-            str(machine.jobs * machine.threads),
-            "--resources",
-            f"mem_mb={memory}",
-        ]
+        largest = max(pack["mem_mb"] for pack in plan["packs"].values())
+        memory = max(largest, memory_mb() - placement.OWN_MB)
+        places = machine.jobs_a_gpu * len(machine.gpus)
+        command += ["--cores", str(machine.jobs * machine.threads)]
+        command += ["--resources", f"mem_mb={memory}", f"gpu={places}"]
     return command + (["--profile", str(machine.profile)] if machine.profile else [])
 
 
@@ -175,6 +177,8 @@ def execute(
     jobs: list[Job], results: Path, machine: Machine, speeds: Speeds, install_qt: bool, edited: bool
 ) -> list[str]:
     """Run `jobs`, going on past failures. Returns a message for each failure."""
+    if machine.gpu_trouble and jobs:
+        stop(f"{machine.gpu_trouble}. To train without the GPU, set DEVICE=cpu")
     if machine.slurm and jobs:
         require_slurm(results)
     if not machine.slurm and any(not is_atari(job.env_id) for job in jobs if job.env_id):
@@ -184,17 +188,21 @@ def execute(
         plan = make_plan(jobs, results, machine, speeds, edited)
         (results / "logs").mkdir(exist_ok=True)
         ended, again = run_round(plan, results, machine), dict[str, Job]()
-        for job in unfinished(jobs, results):
+        left, further = unfinished(jobs, results), set()
+        for job in left:
+            if isinstance(job, Run) and job.name in ended["paused"] - ended["failed"]:
+                step = re.findall(r"saved at step \d+", last_line(log_of(job, results)))
+                if step != paused_at.get(job.name):
+                    further.add(job.name)
+                paused_at[job.name] = step
+        for job in left:
+            # One that never began may have been waiting for the rest of a pack.
+            held_up = further and job.name not in ended["paused"] | ended["failed"]
             if waiting := unfinished(job.after, results):
                 if all(run.name in again for run in waiting):
                     again[job.name] = job
-                continue
-            paused = isinstance(job, Run) and job.name in ended["paused"] - ended["failed"]
-            step = (
-                re.findall(r"saved at step \d+", last_line(log_of(job, results))) if paused else []
-            )
-            if paused and step != paused_at.get(job.name):
-                again[job.name], paused_at[job.name] = job, step
+            elif job.name in further or held_up:
+                again[job.name] = job
             else:
                 failures.append(failure(job, results, ended))
         jobs = list(again.values())

@@ -1,6 +1,7 @@
-"""Where and how jobs run. None of it affects which runs they are."""
+"""Where and how jobs run. Apart from the precision, none of it affects which runs they are."""
 
 import importlib.util
+import math
 import os
 import sys
 from dataclasses import dataclass
@@ -11,22 +12,26 @@ import torch
 
 from analysis.files import stop
 from reproduce.model.request import choose, count
+from reproduce.runner import gpus
+from reproduce.runner.tuning import Tuning, load_tuning
 
-# A small run leaves a GPU idle while its games step, and the largest takes about 3 GB of it.
-JOBS_A_GPU = 4
+JOBS_A_GPU = 4  # Under Slurm, until `make doctor` has measured a node.
 PRECISIONS = ("auto", "bfloat16", "float32")
 
 
 @dataclass(frozen=True)
 class Machine:
-    jobs: int
-    threads: int  # Of a local job.
+    jobs: int  # At once.
+    threads: int  # Of a local job, at least.
     cuda: bool
     gpus: tuple[str, ...]  # That local jobs spread over, as CUDA_VISIBLE_DEVICES names them.
+    jobs_a_gpu: int
+    gpu_trouble: str | None  # Why PyTorch cannot use the GPU that this machine shows.
     slurm: bool
     profile: Path | None
     minutes: int  # The most that a Slurm job asks for.
-    bfloat16: bool  # Whether the small studies may use it.
+    precision: str
+    tuning: Tuning
 
     @classmethod
     def parse(
@@ -37,33 +42,75 @@ class Machine:
         profile: str = "",
         minutes: str = "1440",
         precision: str = "auto",
+        results: Path = Path(os.devnull),
     ) -> "Machine":
         slurm = choose("EXECUTOR", executor, ("local", "slurm")) == "slurm"
         device = choose("DEVICE", device, ("auto", "cpu", "cuda"))
+        precision = choose("PRECISION", precision, PRECISIONS)
         if slurm and not importlib.util.find_spec("snakemake_executor_plugin_slurm"):
             install = f"{sys.executable} -m pip install snakemake-executor-plugin-slurm"
             stop(f"EXECUTOR=slurm needs: {install}")
-        if device == "cuda" and not slurm and not torch.cuda.is_available():
-            stop("DEVICE=cuda, but PyTorch finds no GPU here")
         folder = Path(profile).expanduser().resolve() if profile else None
         if folder and not folder.is_dir():
             stop(f"PROFILE must be a Snakemake profile's folder; {folder} is not one")
-        cuda = device == "cuda" or (device == "auto" and torch.cuda.is_available())
-        gpus, limit = visible_gpus() if cuda and not slurm else (), count("MINUTES", minutes)
-        asked = count("JOBS", jobs) if jobs.strip() else None
-        bfloat16 = uses_bfloat16(choose("PRECISION", precision, PRECISIONS), cuda, slurm)
-        if slurm:
-            return cls(asked or 100, 1, cuda, gpus, slurm, folder, limit, bfloat16)
+        trouble = None if device == "cpu" or (slurm and device == "cuda") else gpus.trouble()
+        usable = device != "cpu" and not trouble and torch.cuda.is_available()
+        if device == "cuda" and not slurm and not usable:
+            stop(f"DEVICE=cuda, but {trouble or 'PyTorch finds no GPU here'}")
+        cuda = device == "cuda" or usable
+        if precision == "bfloat16" and not slurm and not has_bfloat16(cuda):
+            stop("PRECISION=bfloat16, but this machine has no hardware for it")
+        tuning, asked = load_tuning(results, cuda, slurm), jobs.strip() and count("JOBS", jobs)
         cores = joblib.cpu_count()  # Unlike the standard library, it sees a container's quota.
-        at_once = min(cores, asked or JOBS_A_GPU * len(gpus) or cores)
-        return cls(at_once, cores // at_once, cuda, gpus, slurm, folder, limit, bfloat16)
+        at_once = (asked or 100) if slurm else min(cores, asked or cores)
+        cards = gpus.visible() if cuda and not slurm else ()
+        if cards and (asked or not tuning.jobs_a_gpu):
+            jobs_a_gpu = math.ceil(at_once / len(cards))
+        else:
+            jobs_a_gpu = tuning.jobs_a_gpu or JOBS_A_GPU
+        return cls(
+            jobs=at_once,
+            threads=1 if slurm else cores // at_once,
+            cuda=cuda,
+            gpus=cards,
+            jobs_a_gpu=jobs_a_gpu,
+            gpu_trouble=trouble,
+            slurm=slurm,
+            profile=folder,
+            minutes=count("MINUTES", minutes),
+            precision=precision,
+            tuning=tuning,
+        )
 
+    @property
+    def bfloat16_everywhere(self) -> bool:
+        """Whether every pixel seed that has not begun takes it."""
+        approved = self.precision == "auto" and self.cuda and bool(self.tuning.bfloat16)
+        return approved or self.precision == "bfloat16"
 
-def memory_bytes() -> int:
-    """The machine's memory, or a container's limit if that is lower."""
-    limits = [file.read_text().strip() for file in Path("/sys/fs/cgroup").glob("memory.max")]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([physical, *(int(limit) for limit in limits if limit != "max")])
+    @property
+    def bfloat16(self) -> bool:
+        """Whether the small studies' do. On a local CPU that is so unless the doctor objects."""
+        usual = self.precision == "auto" and not self.cuda and not self.slurm
+        unopposed = usual and self.tuning.bfloat16 is not False and has_bfloat16(cuda=False)
+        return unopposed or self.bfloat16_everywhere
+
+    @property
+    def can_run_bfloat16(self) -> bool:
+        """For the seeds that began in it."""
+        return self.bfloat16 if self.slurm else has_bfloat16(self.cuda)
+
+    def __str__(self) -> str:
+        if self.slurm:
+            kind = "GPUs" if self.cuda else "CPUs (DEVICE=cuda asks for GPUs)"
+            return f"Slurm's {kind}, {self.jobs} jobs at once"
+        cores = f"{self.jobs * self.threads} CPU core{'s' * (self.jobs * self.threads > 1)}"
+        if not self.cuda:
+            return cores
+        return (
+            f"{len(self.gpus)} × {torch.cuda.get_device_name()}, with up to {self.jobs_a_gpu} "
+            f"jobs on each, and {cores}"
+        )
 
 
 def has_bfloat16(cuda: bool) -> bool:
@@ -71,16 +118,3 @@ def has_bfloat16(cuda: bool) -> bool:
     if cuda:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
-
-
-def uses_bfloat16(precision: str, cuda: bool, slurm: bool) -> bool:
-    if precision == "auto":  # It is untested on a GPU, and Slurm's nodes cannot be seen from here.
-        return not cuda and not slurm and has_bfloat16(cuda=False)
-    if precision == "bfloat16" and not slurm and not has_bfloat16(cuda):
-        stop("PRECISION=bfloat16, but this machine has no hardware for it")
-    return precision == "bfloat16"
-
-
-def visible_gpus() -> tuple[str, ...]:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
-    return tuple(visible[i] if visible else str(i) for i in range(torch.cuda.device_count()))

@@ -11,6 +11,8 @@ from reproduce.model.jobs import Job, Measurement, Run, in_order, unfinished
 from reproduce.model.request import Request, spans
 from reproduce.papers.catalogue import TARGETS
 from reproduce.runner.cost import Speeds, duration, estimate, summary
+from reproduce.runner.machine import Machine
+from reproduce.runner.placement import wall_seconds
 from reproduce.runner.wanted import NOWHERE, in_turn, left_to_do
 
 FLAGS = ("joint", "norm_reward", "shuffle_behaviours", "full_bfloat16")
@@ -42,7 +44,19 @@ def levels_and_seeds(jobs: list[Job]) -> tuple[str, str]:
     return spans(levels), spans(seeds)
 
 
-def describe_plan(wanted: Sequence[Measurement], results: Path, speeds: Speeds) -> str:
+def cost_here(jobs: list[Job], machine: Machine, speeds: Speeds) -> str:
+    if not jobs:
+        return summary(jobs, speeds)
+    wall = duration(wall_seconds(jobs, machine, speeds))
+    return (
+        f"{summary(jobs, speeds)} On {machine}, the wall time is about {wall}"
+        f"{', apart from the queue' * machine.slurm}. Times come from {speeds.source}."
+    )
+
+
+def describe_plan(
+    wanted: Sequence[Measurement], results: Path, machine: Machine, speeds: Speeds
+) -> str:
     to_do = left_to_do(wanted, results)
     waiting, groups, rows = {job.name for job in to_do}, defaultdict(list), []
     for job in in_order(wanted):
@@ -56,11 +70,12 @@ def describe_plan(wanted: Sequence[Measurement], results: Path, speeds: Speeds) 
         counts = len(jobs) - len(costs), len(costs)
         rows.append([name, game, *levels_and_seeds(jobs), steps, *counts, time, memory])
     header = ["job", "game", "levels", "seeds", "agent steps", "done", "to do", "time", "memory"]
-    source = (
-        f"Times come from {speeds.source}; `make bench` (with DEVICE=cuda for a GPU) measures "
-        "yours. Memory and disk are computed from the sizes of the arrays."
-    )
-    text = [textwrap.fill(paragraph, 100) for paragraph in (summary(to_do, speeds), source)]
+    text = [cost_here(to_do, machine, speeds)]
+    if not machine.tuning.seconds:
+        text.append("`make doctor` measures this machine's speeds.")
+    if machine.gpu_trouble:
+        text.append(f"This plan is for the CPU, because {machine.gpu_trouble}.")
+    text = [textwrap.fill(paragraph, 100) for paragraph in text]
     return "\n\n".join([tabulate(rows, header, disable_numparse=True), *text])
 
 

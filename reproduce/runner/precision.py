@@ -1,21 +1,28 @@
-"""The precision that each repetition of a small study trains in: one for all of its arms.
+"""The precision that each repetition on pixels trains in: one for all of its arms.
 
-A repetition is a seed on a game. It keeps the precision that it began in, so a results folder can
-move between machines with and without bfloat16.
+A repetition is a seed on a Procgen game, or on Atari, where one student spans the games. It keeps
+the precision that it began in, so a results folder can move between machines with and without
+bfloat16.
 """
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+from analysis.play import is_atari
 from reproduce.model.jobs import Job, Measurement, Run, in_order, unfinished
 from reproduce.model.request import Request, game_name
 from reproduce.model.target import Need
 
 
+@cache
 def run_in_bfloat16(run: Run) -> Run:
-    return Run(replace(run.args, full_bfloat16=True), tuple(map(run_in_bfloat16, run.after)))
+    args = copy.copy(run.args)
+    args.full_bfloat16 = True
+    return Run(args, tuple(map(run_in_bfloat16, run.after)))
 
 
 def measured_in_bfloat16(job: Measurement) -> Measurement:
@@ -48,18 +55,22 @@ def takes_bfloat16(plain: list[Measurement], request: Request, results: Path) ->
 
 def repetition(job: Job) -> tuple[str, int]:
     run = job if isinstance(job, Run) else job.after[0]
-    return str(run.env_id), run.args.seed
+    return "Atari" if is_atari(str(run.env_id)) else str(run.env_id), run.args.seed
+
+
+def has_pixel_runs(job: Measurement) -> bool:
+    return bool(job.after and job.env_id)
 
 
 def settle(needs: Iterable[Need], request: Request, results: Path) -> list[Need]:
     """`needs`, which are declared in float32, with each repetition in the precision it takes."""
     needs, repetitions = list(needs), defaultdict(list)
-    for job in (need.measurement for need in needs if need.measurement.after):
+    for job in (need.measurement for need in needs if has_pixel_runs(need.measurement)):
         repetitions[repetition(job)].append(job)
     lower = {key for key, jobs in repetitions.items() if takes_bfloat16(jobs, request, results)}
     settled = []
     for need in needs:
-        if need.measurement.after and repetition(need.measurement) in lower:
+        if has_pixel_runs(need.measurement) and repetition(need.measurement) in lower:
             need = Need(measured_in_bfloat16(need.measurement), need.seeds, **need.labels)
         settled.append(need)
     return settled
@@ -74,7 +85,7 @@ def without_bfloat16(jobs: list[Job]) -> tuple[list[Job], list[str]]:
             waiting.add(job.name)
             env_id, seed = repetition(job)
             messages.append(
-                f"seed {seed} on {game_name(env_id)} began in bfloat16, which is not in use here. "
+                f"seed {seed} on {game_name(env_id)} began in bfloat16, which cannot run here. "
                 "Finish it on a machine that has it, or set PRECISION=float32 to train all of its "
                 "arms again in float32"
             )

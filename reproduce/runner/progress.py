@@ -56,7 +56,7 @@ def watch(process: subprocess.Popen[bytes], jobs: dict[str, dict[str, str]], wor
         while True:
             over = process.poll() is not None
             for state in ("done", "failed"):
-                for name in sorted(tokens(work, state) - ended):
+                for name in sorted((tokens(work, state) & jobs.keys()) - ended):
                     ended.add(name)
                     bar.update()
                     line = f"[{len(ended)}/{len(jobs)}] {state} {jobs[name]['label']}"

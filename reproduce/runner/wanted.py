@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,8 +30,11 @@ def wanted_by(target: Target, request: Request, results: Path = NOWHERE) -> Want
         return Wanted([], [])
     if study := target.study_for(request):
         needs = settle(study.needs(request), request, results)
-    else:
+    elif results == NOWHERE:
         needs = list(target.needs(request))
+    else:
+        policy = replace(request, bfloat16=request.bfloat16_everywhere)
+        needs = settle(target.needs(request), policy, results)
     checked = (target.tables or target.claims) and not target.measures_blind_play
     return Wanted(needs, list(blind_check.checks(needs, request)) if checked else [])
 

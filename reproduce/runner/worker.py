@@ -1,4 +1,4 @@
-"""Supervises one job of the plan.json in the working folder, whose name is its argument."""
+"""Supervises the job, or the pack of jobs, that its argument names in the folder's plan.json."""
 
 import fcntl
 import itertools
@@ -14,6 +14,9 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+THREADED = ("OMP", "MKL", "OPENBLAS")
 
 
 def slurm_seconds(text: str) -> float:
@@ -30,22 +33,70 @@ def slurm_deadline() -> float:
     return time.monotonic() + left - min(600, left / 3)
 
 
-def lock_one(paths: list[Path], give_up: Callable[[], bool]) -> tuple[int, int]:
-    """Wait until one of `paths` is free. Returns its index, and the descriptor that holds it."""
-    files = [os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666) for path in paths]
-    for index, file in itertools.cycle(enumerate(files)):
-        if give_up():
-            break
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return index, file
-        except BlockingIOError:
-            time.sleep(0.5 * (file == files[-1]))
+def open_lock(path: Path) -> int:
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+
+
+def try_lock(file: int) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def lock_some(
+    groups: list[list[Path]], count: int, give_up: Callable[[], bool]
+) -> tuple[int, list[int]]:
+    """Wait for `count` free files in the emptiest group. Returns its index, and those files."""
+    files = [[open_lock(path) for path in group] for group in groups]
+    turn = open_lock(groups[0][0].with_name(".turn"))
+    while not give_up():
+        fcntl.flock(turn, fcntl.LOCK_EX)  # Counting the free files locks them all for a moment.
+        free = [list(filter(try_lock, group)) for group in files]
+        emptiest = max(free, key=len)
+        taken = emptiest[:count] if len(emptiest) >= count else []
+        for file in [*itertools.chain(*free), turn]:
+            if file not in taken:
+                fcntl.flock(file, fcntl.LOCK_UN)
+        if taken:
+            return free.index(emptiest), taken
+        time.sleep(0.5)
     raise SystemExit(1)
+
+
+def take_room(job: dict[str, Any], plan: dict[str, Any], give_up: Callable[[], bool]) -> list[int]:
+    """Commands on one results folder share the machine's slots, and the places on its GPUs."""
+
+    def files(name: str, count: int) -> list[Path]:
+        return [Path(job["log"]).with_name(f".{name}-{platform.node()}-{i}") for i in range(count)]
+
+    _, held = lock_some([files("slot", plan["slots"])], 1, give_up)
+    if job["places"]:
+        names = [re.sub(r"\W", "-", f"gpu {gpu}") for gpu in plan["gpus"]]
+        groups = [files(name, plan["jobs_a_gpu"]) for name in names]
+        index, places = lock_some(groups, job["places"], give_up)
+        os.environ["CUDA_VISIBLE_DEVICES"] = plan["gpus"][index]
+        held += places
+    return held
+
+
+def work_on_pack(name: str, members: list[str]) -> int:
+    """A member that fails holds up only what needs it. One that pauses has the pack tried again."""
+    for number in (signal.SIGINT, signal.SIGTERM):  # The members get them too.
+        signal.signal(number, lambda *_: None)
+    for process in [subprocess.Popen([sys.executable, __file__, member]) for member in members]:
+        process.wait()
+    if not all(Path("done", each).exists() or Path("failed", each).exists() for each in members):
+        return 1
+    Path("done", name).touch()
+    return 0
 
 
 def work(name: str) -> int:
     plan, signals = json.loads(Path("plan.json").read_bytes()), list[int]()
+    if name not in plan["jobs"]:
+        return work_on_pack(name, plan["packs"][name]["members"])
     job, deadline = plan["jobs"][name], slurm_deadline() if plan["slurm"] else math.inf
     for number in (signal.SIGINT, signal.SIGTERM):  # Stay until the job has saved.
         signal.signal(number, lambda number, _: signals.append(number))
@@ -59,17 +110,12 @@ def work(name: str) -> int:
         return 1
     # The log doubles as the job's lock. A second command, or the successor of a killed one whose
     # jobs live on, waits here and then finds the work done.
-    _, log = lock_one([Path(job["log"])], stopping)
+    _, (log,) = lock_some([[Path(job["log"])]], 1, stopping)
     if Path(job["mark"]).exists():
         Path("done", name).touch()
         return 0
-    held: list[int] = []
-    if not plan["slurm"]:
-        # Such commands also share the machine's slots, which take the GPUs in turn.
-        slots = [f".slot-{platform.node()}-{slot}" for slot in range(plan["slots"])]
-        slot, *held = lock_one([Path(job["log"]).with_name(slot) for slot in slots], stopping)
-        if plan["gpus"]:
-            os.environ["CUDA_VISIBLE_DEVICES"] = plan["gpus"][slot % len(plan["gpus"])]
+    held = [] if plan["slurm"] else take_room(job, plan, stopping)
+    os.environ |= {f"{each}_NUM_THREADS": str(job["threads"]) for each in THREADED}
     os.write(log, os.fsencode(f"{time.strftime('%F %T')} {shlex.join(job['command'])}\n"))
     Path("started", name).touch()
     process = subprocess.Popen(

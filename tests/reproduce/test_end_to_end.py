@@ -3,7 +3,6 @@
 import os
 import shutil
 import sys
-from dataclasses import replace
 
 import envpool
 import numpy as np
@@ -11,8 +10,7 @@ import pandas as pd
 import pytest
 
 from reproduce.cli import command
-from reproduce.measures import store
-from reproduce.model.jobs import Run, in_order, unfinished
+from reproduce.model.jobs import Run, in_order
 from reproduce.model.request import Request
 from reproduce.output.outcome import Outcome
 from reproduce.output.recorded import recorded_request
@@ -22,7 +20,8 @@ from reproduce.papers.catalogue import TARGETS, select
 from reproduce.runner import qt
 from reproduce.runner.cost import load_speeds
 from reproduce.runner.wanted import in_turn
-from tests.support import SCRIPTS, make
+from tests.reproduce.support import as_released, run_here
+from tests.support import make
 
 SMOKE = Request("smoke")
 
@@ -117,15 +116,7 @@ def short_episodes(monkeypatch):
 
 
 def measure_here(targets, request, results, **at_most):
-    """Run the targets' jobs in this process, with some of the measurements' options cut down."""
-    for job in unfinished(in_turn(targets, request), results):
-        folders = [run.folder(results) for run in job.after]
-        if isinstance(job, Run):
-            place = {"experts": tuple(folders)} if folders else {}
-            SCRIPTS[job.algorithm].train(replace(job.args, run_dir=job.folder(results), **place))
-        else:
-            options = job.options | {name: at_most[name] for name in at_most.keys() & job.options}
-            store.measure(job.function, folders, options, job.mark(results), cuda=False)
+    run_here(targets, request, results, **at_most)
     shutil.rmtree(results / "runs")  # Drawing needs the measurements alone.
 
 
@@ -169,6 +160,7 @@ def test_every_target_is_made_from_real_runs(tmp_path):
     for file in tmp_path.glob("measurements/salient_pixels-*.csv"):
         old = pd.read_csv(file).drop(columns="scaled_sum").query("network != 'untrained'")
         old.to_csv(file, index=False)
+        as_released(file.with_suffix(".json"))
     counts, sums, _ = Outcome(select("table2", "distill")[0], SMOKE, tmp_path).tables
     assert "not run" not in {cell for row in as_cells(counts) for cell in row}
     assert {row[-1] for row in as_cells(sums)} == {"not run"}

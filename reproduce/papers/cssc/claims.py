@@ -1,17 +1,19 @@
 """What the CSSC paper says of its scores, and the comparisons that test each sentence."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 import pandas as pd
 
-from reproduce.model.claims import Claim, Comparison
+from reproduce.model.claims import Claim, Comparison, Expected
 from reproduce.model.frames import matrix
 from reproduce.papers.cssc import published
 from reproduce.papers.cssc.runs import ALL, ATARI, BIGRAM, EASY, HARD, PPO, Suite
 from reproduce.papers.cssc.statistics import (
     compare,
     each_game,
+    line,
     normalise,
     normalised,
     paper_mean,
@@ -39,12 +41,22 @@ def lead(suite: Suite, split: str, method: str, data: pd.DataFrame) -> Iterator[
     yield from each_game(label, cssc, base, role="beside", excuse=excuse)
 
 
+def expected_gains(suite: Suite, split: str, method: str) -> dict[str, Expected]:
+    gains = {}
+    for game in published.games(suite.paper):
+        cssc, base = (suite.paper[game, split, each] for each in (method, "base"))
+        slope, deviation = line(suite.name, game)[1], math.hypot(cssc.sd or 0, base.sd or 0)
+        gains[game + suite.suffix] = Expected(slope * (cssc.mean - base.mean), slope * deviation)
+    return gains
+
+
 def improves(suite: Suite, split: str, method: str, section: str) -> Claim:
     figures = published.NORMALISED[suite.name, split]
     return Claim(
         f"{method.capitalize()} CSSC raises Rainbow's {split} score in {suite.name} mode",
         f"section {section}; the paper has {figures['base']:.4f} and {figures[method]:.4f}",
         partial(lead, suite, split, method),
+        expected=expected_gains(suite, split, method),
     )
 
 

@@ -1,5 +1,6 @@
 """Tables 2 to 4: salient pixels, separability and settings of the pixel experts and students."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
@@ -7,7 +8,7 @@ import pandas as pd
 from algos.c51_pendulum_madelon import StackedC51
 from algos.rainbow_expert import ExpertNetwork
 from reproduce.measures.pixels import pixel_separability, salient_pixels
-from reproduce.model.claims import Claim, Comparison
+from reproduce.model.claims import Claim, Comparison, Expected
 from reproduce.model.frames import per, present
 from reproduce.model.pooling import pooled
 from reproduce.model.request import Request
@@ -67,6 +68,16 @@ def more_separable(data: pd.DataFrame) -> Iterator[Comparison]:
             paper=published.rise_in_accuracy(game),
         )
     return pooled("student minus expert", games)
+
+
+EXPECTED_FALL = {
+    runs.ENV_IDS[game]: Expected(published.fall_in_pixels(game), 100 * math.hypot(a, b) / expert)
+    for game, (expert, a, _, b) in published.SALIENT_PIXELS.items()
+}
+EXPECTED_RISE = {
+    runs.ENV_IDS[game]: Expected(published.rise_in_accuracy(game), math.hypot(a, b))
+    for game, (_, a, _, b) in published.ACCURACY.items()
+}
 
 
 def saliency_options(request: Request) -> dict[str, int]:
@@ -173,6 +184,7 @@ TARGETS = [
                 "section 4.2, as 'far fewer'; the paper has 616 against 84 on Carnival, "
                 "1497 against 1443 on CoinRun",
                 fewer_pixels,
+                expected=EXPECTED_FALL,
             )
         ],
         study=small_tables.SALIENCY,
@@ -190,6 +202,7 @@ TARGETS = [
                 "The student's features are better suited to linear classification",
                 "section 4.2; the paper's students lead by 2 to 19 points",
                 more_separable,
+                expected=EXPECTED_RISE,
             )
         ],
         study=small_tables.SEPARABILITY,

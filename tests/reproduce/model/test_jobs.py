@@ -31,7 +31,8 @@ def test_run_names_are_frozen():
 )
 def test_every_released_run_keeps_its_name(scale, digest):
     """The digests are of the names at commit 4236387."""
-    released = names("all", scale=scale) | names("all", "checks", scale=scale)
+    released = names("all", scale=scale)
+    released |= names("learning", scale=scale) | names("baselines", scale=scale)
     assert hashlib.sha256(" ".join(sorted(released)).encode()).hexdigest()[:10] == digest
 
 

@@ -22,6 +22,16 @@ def test_requests_as_people_type_them():
 
 
 @pytest.mark.parametrize(
+    ("typed", "seeds"),
+    [("3", (1, 2, 3)), ("4-5", (4, 5)), (" 5, 4 ", (4, 5)), ("4 – 5", (4, 5)), ("4-4", (4,))],
+)
+def test_seeds_are_counted_or_named(typed, seeds):
+    request = Request.parse("core", seeds=typed)
+    assert request.only_seeds == seeds
+    assert Request.parse("core", seeds=request.variables()["SEEDS"]) == request
+
+
+@pytest.mark.parametrize(
     ("action", "message"),
     [
         (
@@ -30,6 +40,10 @@ def test_requests_as_people_type_them():
         ),
         (lambda: Request.parse("quick", games="pong,bigfsh"), "nearest names: BigfishEasy-v0"),
         (lambda: Request.parse("quick", seeds="0"), "SEEDS must be"),
+        (lambda: Request.parse("quick", seeds="100000"), "SEEDS must be .* from 1 to 1,000"),
+        (lambda: Request.parse("quick", seeds="9" * 20), "SEEDS must be .* from 1 to 1,000"),
+        (lambda: Request.parse("quick", seeds="5-4"), "runs backwards"),
+        (lambda: select("figure 1 2", ""), "no target"),
         (lambda: Request.parse("quick", budget="2"), "BUDGET must be"),
         (lambda: select("figure1-5", ""), "no target"),
         (lambda: select("table8", "distill"), "no target 'table8' in PAPER=distill"),

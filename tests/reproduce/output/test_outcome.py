@@ -6,6 +6,7 @@ from reproduce.model.request import SCALES, Request
 from reproduce.output.outcome import Outcome
 from reproduce.papers.catalogue import TARGETS, select
 from reproduce.runner.cost import load_speeds
+from reproduce.runner.machine import Machine
 from reproduce.runner.plan import describe_plan
 from reproduce.runner.wanted import in_turn
 
@@ -13,7 +14,10 @@ from reproduce.runner.wanted import in_turn
 @pytest.mark.parametrize("scale", SCALES)
 def test_every_target_plans_and_shows_as_not_run(scale, tmp_path):
     assert "To do: " in describe_plan(
-        in_turn(TARGETS, Request(scale)), tmp_path, load_speeds(tmp_path, cuda=False)
+        in_turn(TARGETS, Request(scale)),
+        tmp_path,
+        Machine.parse(device="cpu"),
+        load_speeds(tmp_path, cuda=False),
     )
     for target in TARGETS:
         outcome = Outcome(target, Request(scale), tmp_path)
@@ -30,10 +34,12 @@ def test_the_scope_gives_each_suites_seeds(tmp_path):
     assert "Heist (easy), 2 seeds; Heist (hard), 2 of 3 seeds" in scope
 
 
-def test_a_verdict_on_some_of_the_games_says_so(tmp_path):
-    core, paper = (
-        Outcome(select("table2", "distill")[0], Request(s), tmp_path) for s in ("core", "paper")
-    )
-    assert "some of the paper's games" in core.qualify("supported") and not paper.qualify(
-        "supported"
-    )
+@pytest.mark.parametrize(
+    ("name", "games", "reduced"),
+    [("table2", "", "4 of 8 games"), ("figure8", "coinrun, bigfish, jumper", "4 of 50 levels")],
+)
+def test_a_verdict_names_whatever_was_reduced(name, games, reduced, tmp_path):
+    (target,) = select(name, "distill")
+    core, paper = (Outcome(target, Request.parse(s, games), tmp_path) for s in ("core", "paper"))
+    assert reduced in core.qualify("supported")
+    assert not paper.qualify("supported")

@@ -45,7 +45,7 @@ def test_the_papers_own_scores_reproduce_the_audit_through_table_2():
         for (game, split, method), cell in scores.items()
     )
     (target,) = select("table2", "cssc")
-    assert target.claims[1].test(data)[0].excuse == "blind play was not measured"
+    assert next(target.claims[1].test(data)).excuse == "blind play was not measured"
     standings = pd.DataFrame(
         {"kind": "standing", "agent": "Rainbow", "arm": method, "played": f"{game}Easy-v0"}
         for game, _, method in published.EASY
@@ -56,5 +56,5 @@ def test_the_papers_own_scores_reproduce_the_audit_through_table_2():
         " ".join(row[4] for row in cells)
         == "0.2995 0.4131 0.1161 0.2006 0.0815 0.1234 0.0354 0.0860"
     )
-    (comparison,) = target.claims[1].test(data)
-    assert comparison.verdict() == "supported" and str(comparison).endswith("12 games")
+    comparison, *_ = target.claims[1].test(data)
+    assert comparison.verdict() == "supported" and "; 12 games;" in str(comparison)

@@ -1,9 +1,7 @@
 """The small studies' designs, and their verdicts on made-up measurements."""
 
-import json
 from dataclasses import replace
 
-import pandas as pd
 import pytest
 
 from reproduce.model.request import Request
@@ -12,7 +10,7 @@ from reproduce.output.outcome import Outcome
 from reproduce.output.tables import as_cells
 from reproduce.papers.catalogue import covered, select
 from reproduce.runner.wanted import in_turn
-from tests.reproduce.support import runs_of
+from tests.reproduce.support import runs_of, store_rows
 
 MINI = Request("mini")
 (CSSC,) = select("table2", "cssc")
@@ -39,7 +37,7 @@ def test_the_three_distillation_results_share_their_runs():
 
 
 def test_the_arms_differ_in_their_loss_alone():
-    base, bigram, shuffled = (run.args for run in runs_of([CSSC], replace(MINI, seed_count=1)))
+    base, bigram, shuffled = (run.args for run in runs_of([CSSC], replace(MINI, only_seeds=(1,))))
     assert replace(base, cssc_coef=0.01) == bigram
     assert replace(bigram, shuffle_behaviours=True) == shuffled
 
@@ -67,11 +65,7 @@ def made_up(request, results, train, test):
             ]
             if job.kind == "ranked_triplets":
                 rows = [{"share": 0.5}]
-        job.mark(results).parent.mkdir(exist_ok=True)
-        pd.DataFrame(rows).to_csv(job.mark(results).with_suffix(".csv"), index=False)
-        job.mark(results).write_text(
-            json.dumps({"format_version": 1, "runs": {}, "cpu_seconds": 0})
-        )
+        store_rows(job, rows, results)
     return Outcome(CSSC, request, results)
 
 
@@ -111,7 +105,10 @@ def test_test_scores_below_blind_play_mean_that_neither_generalises(tmp_path):
 
 @pytest.mark.parametrize(
     ("request_", "reason"),
-    [(replace(MINI, seed_count=4), "interim"), (Request("quick", seed_count=5), "learnt quickly")],
+    [
+        (replace(MINI, only_seeds=(1, 2, 3, 4)), "interim"),
+        (Request("quick", only_seeds=(1, 2, 3, 4, 5)), "learnt quickly"),
+    ],
 )
 def test_only_the_whole_design_tests_a_claim(request_, reason, tmp_path):
     outcome = made_up(request_, tmp_path, train=[4, 6, 4], test=[2, 3, 2])

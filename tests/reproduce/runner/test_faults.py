@@ -5,9 +5,7 @@ import subprocess
 import sys
 import time
 
-import joblib
 import pytest
-import torch
 
 from reproduce.model.jobs import in_order
 from reproduce.model.request import Request
@@ -38,28 +36,59 @@ def test_make_survives_ctrl_c_and_kill_9_and_two_commands_share_the_rest(tmp_pat
     assert sum(rows[:2]) == 60 * 5 * 51
 
 
-def workers(folder, code, names, **plan):
+def workers(folder, code, places, packs=(), **plan):
+    """`places` has each job's on a GPU. Starts the packs, or else the jobs."""
     for state in ("started", "done", "failed", "paused"):
         (folder / state).mkdir()
-    job = {"command": [sys.executable, "-c", code], "mark": "none", "resumes": True}
-    jobs = {name: job | {"log": f"{name}.log"} for name in names}
-    plan = {"jobs": jobs, "slurm": False, "slots": 1, "gpus": []} | plan
+    job = {"mark": "none", "resumes": True, "threads": 1, "folder": None}
+    jobs = {
+        name: job | {"command": [sys.executable, "-c", code, name], "log": f"{name}.log"}
+        for name in places
+    }
+    plan = {"slurm": False, "slots": 9, "gpus": ["3", "7"], "jobs_a_gpu": 2} | plan
+    plan["jobs"] = {name: own | {"places": places[name]} for name, own in jobs.items()}
+    plan["packs"] = {name: {"members": list(name)} for name in packs}
     (folder / "plan.json").write_text(json.dumps(plan))
     script = ROOT / "reproduce" / "runner" / "worker.py"
-    return [subprocess.Popen([sys.executable, script, name], cwd=folder) for name in names]
+    return [
+        subprocess.Popen([sys.executable, script, name], cwd=folder) for name in packs or places
+    ]
 
 
-def test_jobs_keep_to_the_slots_and_spread_over_the_gpus(tmp_path):
+@pytest.mark.parametrize(
+    ("places", "slots", "expected"),
+    [([1] * 5, 9, "3377"), ([1] * 5, 2, "37"), ([2] * 3, 9, "37"), ([1, 1, 1, 1, 0], 9, "-3377")],
+)
+def test_jobs_keep_to_the_slots_and_spread_over_the_gpus(
+    places, slots, expected, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-")
     code = "import os, time; print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); time.sleep(99)"
-    processes, gpus = workers(tmp_path, code, "abcde", slots=4, gpus=["3", "7"]), []
-    while len(gpus) < 4:
+    processes, gpus = (
+        workers(tmp_path, code, dict(zip("abcde", places, strict=False)), slots=slots),
+        [],
+    )
+    while len(gpus) < len(expected):
         time.sleep(0.1)
         gpus = [line for log in tmp_path.glob("*.log") for line in log.read_text().splitlines()[1:]]
     time.sleep(1)
-    assert sorted(gpus) == ["3", "3", "7", "7"] and len(list(tmp_path.glob("started/*"))) == 4
+    assert "".join(sorted(gpus)) == expected
+    assert len(list(tmp_path.glob("started/*"))) == len(expected)
     (tmp_path / "stop").touch()
-    assert [process.wait() for process in processes] == [1] * 5
+    assert [process.wait() for process in processes] == [1] * len(places)
     assert not list(tmp_path.glob("failed/*"))
+
+
+def test_a_pack_runs_its_members_together_and_outlives_one_that_fails(tmp_path):
+    code = (
+        "import os, sys, time; open(sys.argv[1], 'w')\n"
+        "while not all(map(os.path.exists, 'abc')): time.sleep(0.1)\n"
+        "sys.exit(sys.argv[1] == 'b')"
+    )
+    (pack,) = workers(tmp_path, code, dict.fromkeys("abc", 0), ["abc"])
+    assert pack.wait() == 0
+    assert {file.name for file in tmp_path.glob("done/*")} == {"a", "c", "abc"}
+    assert (tmp_path / "failed" / "b").exists()
 
 
 def test_a_job_is_told_to_save_before_slurms_limit(tmp_path, monkeypatch):
@@ -67,7 +96,7 @@ def test_a_job_is_told_to_save_before_slurms_limit(tmp_path, monkeypatch):
     (tmp_path / "squeue").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("SLURM_JOB_ID", "1")
-    (process,) = workers(tmp_path, "import time; time.sleep(99)", "a", slurm=True)
+    (process,) = workers(tmp_path, "import time; time.sleep(99)", {"a": 0}, slurm=True)
     assert process.wait() == 1 and (tmp_path / "paused" / "a").exists()
 
 
@@ -111,26 +140,3 @@ def test_a_paused_run_is_submitted_again_while_it_gets_further(
         and not list(rounds)
         and ["raise MINUTES" in text for text in messages] == [True] * failed
     )
-
-
-@pytest.mark.parametrize(
-    ("jobs", "gpus", "expected"),
-    [("", 0, (16, 1)), ("3", 0, (3, 5)), ("99", 0, (16, 1)), ("", 2, (8, 2))],
-)
-def test_local_jobs_never_take_more_than_the_cores(jobs, gpus, expected, monkeypatch):
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 16)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 2")
-    machine = Machine.parse(jobs)
-    assert (machine.jobs, machine.threads, machine.gpus) == (*expected, ("5", "2")[:gpus])
-
-
-def test_snakemake_gets_the_memory_there_is_and_a_job_too_large_is_refused(tmp_path, monkeypatch):
-    jobs = in_order(in_turn(select("table2", "cssc"), Request("core")))
-    arguments = jobs, tmp_path, Machine.parse(device="cpu"), load_speeds(tmp_path, False), False
-    monkeypatch.setattr(execute, "memory_bytes", lambda: 10_000 * 2**20)
-    assert "mem_mb=9300" in execute.snakemake_command(arguments[2], execute.make_plan(*arguments))
-    monkeypatch.setattr(execute, "memory_bytes", lambda: 4_000 * 2**20)
-    with pytest.raises(SystemExit, match=r"needs about 7,\d+ MB of memory, of 4,000"):
-        execute.make_plan(*arguments)

@@ -22,13 +22,13 @@ def finish(jobs, results):
 def precisions(request, results):
     """For each of two seeds, whether its arms are in bfloat16."""
     found = {1: set(), 2: set()}
-    for run in runs_of([CSSC], replace(request, seed_count=2), results):
+    for run in runs_of([CSSC], replace(request, only_seeds=(1, 2)), results):
         found[run.args.seed].add(run.args.full_bfloat16)
     return [own.pop() if len(own) == 1 else "mixed" for own in found.values()]
 
 
 def test_a_study_moves_between_machines_with_one_precision_for_each_seed(tmp_path):
-    fast, slow = replace(MINI, bfloat16=True, seed_count=2), replace(MINI, seed_count=2)
+    fast, slow = replace(MINI, bfloat16=True, only_seeds=(1, 2)), replace(MINI, only_seeds=(1, 2))
     assert precisions(fast, tmp_path) == [True, True]
     assert precisions(slow, tmp_path) == [False, False]
 
@@ -42,7 +42,7 @@ def test_a_study_moves_between_machines_with_one_precision_for_each_seed(tmp_pat
 
 
 def test_a_seed_that_began_in_bfloat16_waits_for_it_or_starts_again_when_told(tmp_path):
-    fast, slow = replace(MINI, bfloat16=True, seed_count=2), replace(MINI, seed_count=2)
+    fast, slow = replace(MINI, bfloat16=True, only_seeds=(1, 2)), replace(MINI, only_seeds=(1, 2))
     finish(runs_of([CSSC], fast)[:1], tmp_path)
     possible, messages = without_bfloat16(unfinished(in_turn([CSSC], slow, tmp_path), tmp_path))
     assert [job.args.seed for job in possible if isinstance(job, Run)] == [2, 2, 2]

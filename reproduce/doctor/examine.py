@@ -1,0 +1,203 @@
+"""The examination: the system, each script, how many jobs fit, and then each fast path."""
+
+import tempfile
+import textwrap
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean, mean
+from typing import Any
+
+import joblib
+import torch
+
+from analysis.files import stop
+from reproduce.doctor import cases
+from reproduce.doctor.processes import FORKS, OUT_OF_TIME, Failure, one_by_one, side_by_side
+from reproduce.doctor.system import Finding, system_findings
+from reproduce.doctor.trial import Trial, train, trial
+from reproduce.runner import gpus
+from reproduce.runner.cost import IDLE, key_of, step_key
+from reproduce.runner.machine import has_bfloat16
+from reproduce.runner.memory import memory_mb
+from reproduce.runner.placement import CUDA_MB
+from reproduce.runner.tuning import Tuning, hardware_name, save_tuning, tuning_file
+
+FASTER = 1.05  # A smaller gain is within the noise of so short a timing.
+PATIENCE = 600  # Seconds for what must be tried, whatever the time allowed.
+PATHS = {"cuda_graphs": "CUDA graphs", "cudnn_benchmark": "autotuning"}
+PATHS |= {"full_bfloat16": "bfloat16", "compile": "compiling"}
+REPORT_IT = "Please send us this output as a bug report"
+
+
+class Examination:
+    """`best` has, for each speed key, the flags that were kept so far and their trial."""
+
+    def __init__(self, cuda: bool, work: Path, deadline: float) -> None:
+        self.cuda, self.work, self.deadline = cuda, work, deadline
+        self.cores = joblib.cpu_count()
+        self.threads = min(4, self.cores) if cuda else 1
+        self.cases = {step_key(case): case for case in cases.pixel_cases(cuda)}
+        self.best = dict[str, tuple[list[str], Trial]]()
+        self.tuning = Tuning(hardware_name(cuda), torch.__version__)
+
+    def call(self, key: str, flags: list[str], barrier: Any = None) -> Any:
+        args = cases.learning_at_once(self.cases[key], self.work, self.cuda)
+        return partial(trial, args, flags, self.work, barrier)
+
+    def in_use(self, key: str) -> str:
+        """`key` in the precision that new runs will take."""
+        return f"{key} bfloat16" if self.tuning.bfloat16 else key
+
+    def scripts(self) -> Iterator[Finding]:
+        whole = cases.vector_cases(self.work, self.cuda)
+        experts = [cases.untrained(e, self.work) for run in self.cases.values() for e in run.after]
+        calls = [partial(train, args) for args in whole + experts]
+        calls += [self.call(key, []) for key in self.cases]
+        names = [args.algorithm for args in whole] + [""] * len(experts) + list(self.cases)
+        answers = one_by_one(calls, self.threads, time.monotonic() + PATIENCE)
+        for name, answer in zip(names, answers, strict=True):
+            if isinstance(answer, Failure):
+                yield Finding("FAIL", "script", f"{name or 'expert'}: {answer.cause}. {REPORT_IT}")
+            elif not answer:
+                yield from [Finding("ok", "script", f"{name} trains")] * bool(name)
+            elif answer.disagreement:
+                wrong = f"{name} differs from --plain: {answer.disagreement}"
+                yield Finding("FAIL", "script", f"{wrong}. {REPORT_IT}")
+            else:
+                self.best[name] = [], answer
+                yield Finding("ok", "script", f"{name}: {1 / answer.seconds:,.0f} steps a second")
+
+    def judge(self, path: str, key: str, answer: Trial | Failure, rival: Trial) -> Finding:
+        """Its status is "ok" only if the path agrees with --plain, and is faster than `rival`."""
+        if answer == OUT_OF_TIME:
+            verdict = "not tried, for lack of time: raise MINUTES"
+        elif isinstance(answer, Failure):
+            remedy = ". It needs g++ and Python's headers" * (path == "compile")
+            verdict = f"left off, since it failed: {answer.cause}{remedy}"
+        elif answer.disagreement:
+            verdict = f"REJECTED: {answer.disagreement}. {REPORT_IT}"
+        elif (gain := rival.seconds / answer.seconds) < FASTER:
+            verdict = f"agrees, but is {gain:.2f} times as fast"
+        else:
+            return Finding("ok", PATHS[path], f"{key}: agrees, and is {gain:.2f} times as fast")
+        return Finding("note", PATHS[path], f"{key}: {verdict}")
+
+    def machine_path(self, path: str) -> Iterator[Finding]:
+        """Add `path` to what each case has kept, and keep it if it earns that."""
+        tried = {key: [*self.best[self.in_use(key)][0], path] for key in self.cases}
+        calls = [self.call(key, flags) for key, flags in tried.items()]
+        answers = (
+            side_by_side(calls, self.cores // self.threads, self.threads, self.deadline)
+            if path == "compile"  # Each takes a minute or more.
+            else one_by_one(calls, self.threads, self.deadline)
+        )
+        for (key, flags), answer in zip(tried.items(), answers, strict=True):
+            finding = self.judge(path, key, answer, self.best[self.in_use(key)][1])
+            if finding.status == "ok":
+                self.best[self.in_use(key)] = flags, answer
+            yield finding
+
+    def precision(self) -> Iterator[Finding]:
+        """A student and its experts share their precision, so all scripts take it or none does."""
+        if not has_bfloat16(self.cuda):
+            yield Finding("note", "bfloat16", "not tried: this device has no hardware for it")
+            return
+        tried, gains = {key: [*self.best[key][0], "full_bfloat16"] for key in self.cases}, []
+        calls = [self.call(key, flags) for key, flags in tried.items()]
+        answers = one_by_one(calls, self.threads, self.deadline)
+        for (key, flags), answer in zip(tried.items(), answers, strict=True):
+            yield self.judge("full_bfloat16", key, answer, self.best[key][1])
+            if isinstance(answer, Trial) and not answer.disagreement:
+                self.best[f"{key} bfloat16"] = flags, answer
+                gains.append(self.best[key][1].seconds / answer.seconds)
+            elif answer != OUT_OF_TIME:
+                self.tuning.bfloat16 = False
+        if len(gains) == len(tried):
+            self.tuning.bfloat16 = geometric_mean(gains) >= FASTER
+
+    def most_jobs(self, one: Trial) -> int:
+        by_memory = memory_mb() // (IDLE // 2**20 + CUDA_MB * self.cuda)
+        if not self.cuda:
+            return int(max(1, min(self.cores, by_memory)))
+        each = min(self.cores, by_memory) // torch.cuda.device_count()
+        return int(max(1, min(each, gpus.smallest_memory_mb() // one.gpu_mb)))
+
+    def sharing(self) -> Iterator[Finding]:
+        """Experts side by side. A GPU takes the fewest that get nine tenths of its best total."""
+        key = next(iter(self.cases))
+        flags, alone = self.best[self.in_use(key)]
+        most, totals = self.most_jobs(alone), {1: 1 / alone.seconds}
+        for count in sorted(({most // 4, most // 2, most} if self.cuda else {most}) - {0, 1}):
+            calls = [self.call(key, flags, FORKS.Barrier(count))] * count
+            answers = side_by_side(calls, count, 1, time.monotonic() + PATIENCE)
+            if failure := next((each for each in answers if isinstance(each, Failure)), None):
+                yield Finding("note", "jobs", f"{count} at once failed: {failure.cause}")
+                break
+            totals[count] = count / mean(answer.seconds for answer in answers)
+        enough = [n for n, total in totals.items() if total >= 0.9 * max(totals.values())]
+        chosen = min(enough) if self.cuda else max(totals)
+        self.tuning.jobs_a_gpu = chosen * self.cuda
+        self.tuning.slowdown = round(max(1, chosen * totals[1] / totals[chosen]), 2)
+        listed = ", ".join(f"{total:,.0f} with {n}" for n, total in totals.items())
+        taken = f"; a GPU will take {chosen}" * self.cuda
+        yield Finding("ok", "jobs", f"{key}, steps a second in all: {listed}{taken}")
+
+    def findings(self) -> Iterator[Finding]:
+        failed = False
+        for finding in self.scripts():
+            failed |= finding.status == "FAIL"
+            yield finding
+        if failed:
+            return
+        for path in ("cuda_graphs", "cudnn_benchmark"):
+            if self.cuda:
+                yield from self.machine_path(path)
+            else:
+                yield Finding("note", PATHS[path], "not tried: it needs a GPU")
+        yield from self.precision()
+        yield from self.sharing()
+        yield from self.machine_path("compile")
+
+    def measured(self) -> Tuning:
+        tuning = self.tuning
+        for key, (flags, best) in self.best.items():
+            tuning.paths[key] = [flag for flag in flags if flag != "full_bfloat16"]
+            tuning.seconds[key], tuning.gpu_mb[key] = float(f"{best.seconds:.3g}"), best.gpu_mb
+        for key, case in self.cases.items():
+            # On a GPU, a saliency map takes a whole pass for each pixel.
+            for use in ("forward", "saliency") if self.cuda else ("forward",):
+                tuning.seconds[f"{key_of(case)} {use}"] = float(f"{self.best[key][1].forward:.3g}")
+        return tuning
+
+
+def show(findings: Iterator[Finding]) -> None:
+    """Print them all, and then stop if any is a failure."""
+    failures = 0
+    for status, topic, text in findings:
+        head = f"{status:<5} {topic:<12}"
+        print(textwrap.fill(text, 100, initial_indent=head, subsequent_indent=" " * 18), flush=True)
+        failures += status == "FAIL"
+    if failures:
+        stop(f"{failures} of the checks failed, so nothing was kept. Mend that, and run this again")
+
+
+def examine(device: str, results: Path, minutes: int) -> None:
+    started = time.monotonic()
+    results.mkdir(parents=True, exist_ok=True)
+    show(system_findings(device, results))
+    cuda = device != "cpu" and torch.cuda.is_available()
+    with tempfile.TemporaryDirectory(dir=results, prefix=".doctor-") as work:
+        examination = Examination(cuda, Path(work), started + 60 * minutes)
+        show(examination.findings())
+    save_tuning(tuning := examination.measured(), results, cuda)
+    kept = {flag for key in examination.cases for flag in tuning.paths[examination.in_use(key)]}
+    names = [PATHS[flag] for flag in sorted(kept)] + ["bfloat16"] * bool(tuning.bfloat16)
+    summary = (
+        f"All checks passed on the {'GPU' if cuda else 'CPU'}, in "
+        f"{time.monotonic() - started:.0f} s. They are kept in {tuning_file(results, cuda).name}, "
+        "so with this RESULTS, plans use these speeds and runs use "
+        f"{', '.join(names) + ', where that was faster' if names else 'no further fast path'}."
+    )
+    print(f"\n{textwrap.fill(summary, 100)}")

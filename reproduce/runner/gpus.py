@@ -1,0 +1,86 @@
+"""The GPUs that a machine shows, and why PyTorch cannot use them if it cannot."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+# By the major version of the CUDA in PyTorch's build. From NVIDIA's compatibility tables.
+OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
+OTHER_BUILD = "install PyTorch's CUDA 12.6 build, as docs/gpus.md shows"
+DRIVER_NODE = Path("/dev/nvidiactl")
+
+
+class Card(NamedTuple):
+    name: str
+    driver: str
+
+
+def cards() -> list[Card]:
+    if not shutil.which("nvidia-smi"):
+        return []
+    ask = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    answer = subprocess.run(ask, capture_output=True, text=True).stdout
+    return [Card(*found) for found in re.findall(r"^(.+), ([\d.]+)$", answer, re.MULTILINE)]
+
+
+def visible() -> tuple[str, ...]:
+    """Those that PyTorch sees, as CUDA_VISIBLE_DEVICES names them."""
+    named = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
+    return tuple(named[i] if named else str(i) for i in range(torch.cuda.device_count()))
+
+
+def smallest_memory_mb() -> int:
+    each = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    return min(int(card.total_memory) for card in each) // 2**20
+
+
+def has_code_for(capability: tuple[int, int]) -> bool:
+    """Machine code runs on later cards of its generation, and portable code on all later ones."""
+    for kind, major, minor in re.findall(r"(\w+)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list())):
+        built = int(major), int(minor)
+        if built <= capability and (kind == "compute" or built[0] == capability[0]):
+            return True
+    return False
+
+
+def unsupported_card() -> str | None:
+    for index in range(torch.cuda.device_count()):
+        major, minor = torch.cuda.get_device_capability(index)
+        if not has_code_for((major, minor)):
+            remedy = OTHER_BUILD if major < 8 else "install a build of PyTorch for a later CUDA"
+            return (
+                f"PyTorch {torch.__version__} has no code for a {torch.cuda.get_device_name(index)}"
+                f", of compute capability {major}.{minor}: {remedy}"
+            )
+    return None
+
+
+def trouble() -> str | None:
+    """None if PyTorch can use the GPUs, or the machine shows none, or the user has hidden them."""
+    if torch.cuda.is_available():  # That is true even of a card that no kernel can run on.
+        return unsupported_card()
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1", "NoDevFiles"):
+        return None
+    if not (shown := cards()):
+        if not DRIVER_NODE.exists():
+            return None
+        return "NVIDIA's driver is loaded, but nvidia-smi lists no GPU: see what nvidia-smi says"
+    (name, driver), build = shown[0], f"PyTorch {torch.__version__}"
+    if not torch.version.cuda:
+        return f"this machine has a {name}, but {build} is a CPU build: see docs/gpus.md"
+    needed = OLDEST_DRIVERS.get(int(torch.version.cuda.partition(".")[0]), 0)
+    if (found := int(driver.partition(".")[0])) < needed:
+        other = f", or {OTHER_BUILD}" * (found >= OLDEST_DRIVERS[12])
+        return (
+            f"driver {driver} is too old for {build}, whose CUDA {torch.version.cuda} needs "
+            f"{needed} or later: upgrade the driver{other}"
+        )
+    return (
+        f"nvidia-smi shows a {name}, but {build} cannot reach it: check CUDA_VISIBLE_DEVICES, "
+        "and in a container the NVIDIA Container Toolkit"
+    )

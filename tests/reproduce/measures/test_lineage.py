@@ -1,0 +1,158 @@
+"""What is damaged, stale or mixed is made again if its runs are there, and is otherwise named."""
+
+import json
+import shutil
+
+import pytest
+
+from analysis.intervals import mean_interval
+from reproduce.cli import command
+from reproduce.measures import store, versions
+from reproduce.measures.lineage import fault
+from reproduce.model.jobs import Run, in_order
+from reproduce.model.request import Request
+from reproduce.output.outcome import Outcome
+from reproduce.output.record import measuring_functions
+from reproduce.output.recorded import recorded_request
+from reproduce.papers.catalogue import select
+from reproduce.runner.wanted import in_turn, left_to_do
+from tests.reproduce.support import as_released, run_here
+from tests.support import SCRIPTS
+
+(TABLE1,), (FIGURE1,) = select("table1", "distill"), select("figure1", "distill")
+SMOKE = Request("smoke")
+
+
+def blank_most_seeds(text):
+    head, *rows = text.splitlines()
+    kept = rows[: len(rows) * 3 // 10]
+    return "\n".join(
+        [head, *kept, *(row.rpartition(",")[0] + "," for row in rows[len(kept) :]), ""]
+    )
+
+
+DAMAGE = {
+    "semicolons": lambda text: text.replace(",", ";"),
+    "header only": lambda text: text.splitlines(keepends=True)[0],
+    "cut in a number": lambda text: text[: len(text) // 2].rpartition(".")[0],
+    "blank values": blank_most_seeds,
+    "deleted": lambda text: None,
+}
+
+
+def spoil(mark, damage):
+    text = DAMAGE[damage](mark.with_suffix(".csv").read_text())
+    mark.with_suffix(".csv").unlink()
+    if text:
+        mark.with_suffix(".csv").write_text(text)
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    """Table 1's recorded measurements, without their runs."""
+    request, folder = recorded_request(TABLE1), tmp_path / "measurements"
+    folder.mkdir()
+    for job in (jobs := in_turn([TABLE1], request)):
+        for file in store.RECORDED.glob(f"measurements/{job.name}.*"):
+            shutil.copy(file, folder)
+    return request, jobs[0]
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    run_here([TABLE1, FIGURE1], SMOKE, results := tmp_path_factory.mktemp("smoke"))
+    return results
+
+
+@pytest.fixture
+def results(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "results")
+
+
+@pytest.mark.parametrize("released", [False, True])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_measurement_without_its_runs_is_named_and_gives_no_verdict(
+    damage, released, recorded, tmp_path
+):
+    request, job = recorded
+    if released:
+        as_released(job.mark(tmp_path))
+    assert fault(job, tmp_path) is None
+    spoil(job.mark(tmp_path), damage)
+    outcome = Outcome(TABLE1, request, tmp_path)
+    assert f"{job.name}.csv" in outcome.faults[0]
+    assert {verdict.word for verdict in outcome.verdicts} == {"not tested"}
+
+
+def test_a_byte_order_mark_and_other_line_endings_are_no_damage(recorded, tmp_path):
+    request, job = recorded
+    before, file = Outcome(TABLE1, request, tmp_path), job.mark(tmp_path).with_suffix(".csv")
+    file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert Outcome(TABLE1, request, tmp_path).markdown() == before.markdown()
+
+
+def test_what_is_damaged_or_stale_is_planned_and_measured_again(results, capsys):
+    wanted = in_turn([TABLE1], SMOKE)
+    cut, stale = wanted[:2]
+    before = [store.csv_text(job.mark(results)) for job in (cut, stale)]
+    spoil(cut.mark(results), "deleted")
+    about = json.loads(stale.mark(results).read_text())
+    stale.mark(results).write_text(json.dumps(about | {"code": "of other code"}))
+    assert [job.name for job in left_to_do(wanted, results)] == [cut.name, stale.name]
+    command(("table1",), "smoke", "distill", results=results)
+    assert "is stale" in capsys.readouterr().err
+    assert [store.csv_text(job.mark(results)) for job in (cut, stale)] == before
+    assert (results / "measurements" / "replaced" / f"{stale.name}.csv").exists()
+
+
+def test_an_edited_metric_has_another_version(monkeypatch, recorded, tmp_path):
+    _, job = recorded
+    monkeypatch.setattr("reproduce.measures.pendulum.separability", mean_interval)
+    monkeypatch.setattr("reproduce.measures.lineage.version", versions.version.__wrapped__)
+    assert "the code of pendulum_separability has changed" in fault(job, tmp_path)
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_run_whose_log_lost_its_end_is_named_until_it_is_restored(released, results):
+    job = in_turn([FIGURE1], SMOKE)[0]
+    folder, whole = job.after[0].folder(results), store.csv_text(job.mark(results))
+    job.mark(results).unlink()
+    if released:
+        result = json.loads((folder / "result.json").read_text())
+        del result["sha256"]
+        (folder / "result.json").write_text(json.dumps(result))
+    rows = (folder / "episodes.csv").read_text().splitlines(keepends=True)
+    (folder / "episodes.csv").write_text("".join(rows[:-60]))
+    with pytest.raises(SystemExit, match=f"run {folder.name} is damaged: episodes.csv"):
+        command(("figure1",), "smoke", "distill", results=results)
+    assert not job.mark(results).exists()
+    (folder / "episodes.csv").write_text("".join(rows))
+    command(("figure1",), "smoke", "distill", results=results)
+    assert store.csv_text(job.mark(results)) == whole
+
+
+def test_a_student_whose_expert_was_trained_again_is_mixed(results):
+    wanted = in_turn([TABLE1], SMOKE)
+    expert = next(job for job in in_order(wanted) if isinstance(job, Run))
+    assert not Outcome(TABLE1, SMOKE, results).mixed
+    shutil.rmtree(expert.folder(results))
+    for job in wanted:
+        if expert.name in [run.name for run in job.after]:
+            job.mark(results).unlink(missing_ok=True)
+    # Another seed stands in for another processor's rounding.
+    other = type(expert.args)(**vars(expert.args) | {"seed": 7, "run_dir": expert.folder(results)})
+    SCRIPTS[expert.algorithm].train(other)
+    outcome = Outcome(TABLE1, SMOKE, results)
+    assert outcome.mixed == [expert.name]
+    assert "Mixed: " in outcome.markdown()
+
+
+def test_todays_measuring_code_is_listed():
+    """After a change that leaves the numbers alone, run `reproduce record code`."""
+    listed = json.loads(versions.ALIKE.read_text())
+    unlisted = {
+        function.__name__
+        for function in measuring_functions()
+        if versions.version(function) not in listed.get(function.__name__, ())
+    }
+    assert not unlisted

@@ -1,0 +1,59 @@
+"""`make verify` passes on what is shipped, and names the cause when something has changed."""
+
+import re
+import shutil
+
+import pytest
+
+from algos import c51_pendulum_madelon, distill_pendulum_madelon
+from reproduce.output import verify
+from tests.support import ROOT, make
+
+
+@pytest.fixture
+def root(tmp_path):
+    for folder in ("docs", "reproduce/recorded"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    shutil.copy(ROOT / "README.md", tmp_path)
+    return tmp_path
+
+
+def failure(step, root, capsys):
+    assert not verify.verify(root, {"step": step})
+    return " ".join(capsys.readouterr().out.split())
+
+
+def test_it_passes():
+    answer = make("verify")
+    assert re.findall(r"^(\w+)  \d\.", answer.stdout, re.MULTILINE) == ["pass"] * 3, answer.stdout
+    assert answer.returncode == 0
+
+
+def test_a_changed_measurement_is_named(root, capsys):
+    file = min(root.glob("reproduce/recorded/measurements/level_saliency-*.csv"))
+    file.write_text(file.read_text().replace("1", "2", 1))
+    assert f"{file.name} is damaged, or was edited" in failure(verify.recompute, root, capsys)
+
+
+def test_a_changed_figure_in_the_readme_is_named(root, capsys):
+    text = (root / "README.md").read_text()
+    ours = re.search(r"\| student, 24 levels .*?\| ([\d.]+) \[", text)[1]
+    (root / "README.md").write_text(text.replace(f"{ours} [", "99.99 ["))
+    said = failure(verify.recompute, root, capsys)
+    assert re.search(rf"README.md has .*99\.99.* the measurements give .*{ours}", said)
+
+
+@pytest.mark.parametrize("script", ["rainbow_expert", "distill_pendulum_madelon"])
+def test_changed_weights_are_named(script, root, capsys):
+    file = min(root.glob(f"reproduce/recorded/runs/{script}-*/model.safetensors"))
+    file.write_bytes(file.read_bytes()[:-4] + bytes(4))
+    assert f"{file.parent.name}/{file.name} is not" in failure(verify.remeasure, root, capsys)
+
+
+def test_a_broken_loss_is_named(root, capsys, monkeypatch):
+    """The experts bootstrap nothing, and the students learn the atoms in reverse."""
+    target, loss = c51_pendulum_madelon.c51_target, distill_pendulum_madelon.distillation_loss
+    monkeypatch.setattr(c51_pendulum_madelon, "c51_target", lambda *given: target(*given).flip(-1))
+    monkeypatch.setattr(distill_pendulum_madelon, "distillation_loss", lambda *given: -loss(*given))
+    said = failure(verify.retrain, root, capsys)
+    assert re.search("new pendulum experts .* no longer learns.* students .* no longer", said)

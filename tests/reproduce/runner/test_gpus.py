@@ -1,0 +1,232 @@
+"""GPUs, through stand-ins for nvidia-smi and for what PyTorch says of them."""
+
+import json
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import joblib
+import pytest
+import torch
+
+from reproduce.cli import command, doctor
+from reproduce.model.jobs import Run, in_order
+from reproduce.model.request import Request
+from reproduce.papers.catalogue import select
+from reproduce.runner import execute, gpus, memory, placement
+from reproduce.runner.cost import load_speeds
+from reproduce.runner.machine import Machine
+from reproduce.runner.tuning import Tuning, save_tuning
+from reproduce.runner.wanted import in_turn
+from tests.reproduce.support import runs_of
+
+CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
+
+
+@pytest.fixture
+def cards(monkeypatch, tmp_path):
+    """Puts cards in a machine of 16 cores and 256 GB, under PyTorch's CUDA 13 build."""
+
+    def install(count=1, name="A100", capability=(8, 0), gb=40, driver="580.65.06"):
+        works = int(driver[:3]) >= 580
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{name}, {driver}'")
+        (tmp_path / "nvidia-smi").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setattr(torch.version, "cuda", "13.0")
+        answers = {
+            "is_available": works,
+            "device_count": count * works,
+            "get_arch_list": CUDA_13,
+            "get_device_name": name,
+            "get_device_capability": capability,
+            "get_device_properties": SimpleNamespace(total_memory=gb * 2**30),
+            "is_bf16_supported": capability >= (8, 0),
+        }
+        for function, answer in answers.items():
+            monkeypatch.setattr(torch.cuda, function, lambda *_, answer=answer, **__: answer)
+        monkeypatch.setattr(joblib, "cpu_count", lambda: 16)
+        for module in (placement, execute):
+            monkeypatch.setattr(module, "memory_mb", lambda: 256_000)
+
+    return install
+
+
+def plan_of(name, paper, machine, results, **request):
+    jobs = in_order(in_turn(select(name, paper), Request.parse(**request)))
+    speeds = load_speeds(results, machine.cuda, machine.tuning)
+    return jobs, execute.make_plan(jobs, results, machine, speeds, edited=False)
+
+
+TROUBLES = [
+    ({"driver": "550.54.15"}, r"driver 550.54.15 is too old .* 580 or later.* CUDA 12.6 build"),
+    ({"driver": "470.57.02"}, r"needs 580 or later: upgrade the driver\."),
+    ({"name": "Tesla V100", "capability": (7, 0)}, r"no code for a Tesla V100.* CUDA 12.6 build"),
+]
+
+
+@pytest.mark.parametrize(("card", "message"), TROUBLES)
+def test_a_gpu_that_pytorch_cannot_use_stops_training_and_names_the_cause(
+    card, message, cards, tmp_path
+):
+    cards(**card)
+    with pytest.raises(SystemExit, match=f"{message}.*set DEVICE=cpu"):
+        command(("table2",), "smoke", results=tmp_path / "results")
+    assert not list(tmp_path.glob("results/*"))
+    assert not Machine.parse(device="cpu").gpu_trouble
+
+
+@pytest.mark.parametrize(("card", "message"), TROUBLES[::2])
+def test_the_doctor_gives_the_same_cause_and_keeps_nothing(card, message, cards, tmp_path, capsys):
+    cards(**card)
+    with pytest.raises(SystemExit, match="1 of the checks failed"):
+        doctor(results=tmp_path / "results")
+    with pytest.raises(SystemExit, match=message):
+        sys.exit(" ".join(capsys.readouterr().out.split()).partition("FAIL GPU")[2])
+    assert not list(tmp_path.glob("results/*"))
+
+
+def test_a_cpu_build_is_named_but_a_gpu_that_the_user_hid_is_no_trouble(cards, monkeypatch):
+    cards(driver="550.54.15")
+    monkeypatch.setattr(torch.version, "cuda", None)
+    assert "is a CPU build" in gpus.trouble()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert gpus.trouble() is None
+
+
+@pytest.mark.parametrize(
+    ("capability", "runs"), [((6, 0), False), ((7, 5), True), ((8, 9), True), ((13, 0), True)]
+)
+def test_which_cards_a_build_has_code_for(capability, runs, cards):
+    cards()
+    assert gpus.has_code_for(capability) == runs
+
+
+def test_a_measurement_that_was_planned_for_a_gpu_fails_without_one(tmp_path):
+    order = ["reproduce.measures.logs", "scores", [], {}, str(tmp_path / "mark.json"), True]
+    words = [sys.executable, "-m", "reproduce.measures", json.dumps(order)]
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    answer = subprocess.run(words, capture_output=True, text=True, env=hidden)
+    assert answer.returncode and "planned for a GPU" in answer.stderr
+
+
+@pytest.mark.parametrize(
+    ("jobs", "count", "expected"),
+    [("", 1, (16, 1, 16)), ("", 2, (16, 1, 8)), ("3", 2, (3, 5, 2)), ("99", 1, (16, 1, 16))],
+)
+def test_local_jobs_take_all_the_cores_and_no_more(jobs, count, expected, cards, monkeypatch):
+    cards(count)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 2")
+    machine = Machine.parse(jobs)
+    assert (machine.jobs, machine.threads, machine.jobs_a_gpu) == expected
+    assert machine.gpus == ("5", "2")[:count]
+
+
+def test_the_pendulum_stays_on_the_cores_and_a_pixel_run_requires_the_gpu(cards, tmp_path):
+    cards()
+    _, plan = plan_of("table1", "distill", Machine.parse(), tmp_path, scale="quick")
+    assert {job["places"] for job in plan["jobs"].values()} == {0}
+    assert not any("--cuda" in job["command"] for job in plan["jobs"].values())
+    (expert, *_), plan = plan_of("table2", "distill", Machine.parse(), tmp_path, scale="core")
+    own = plan["jobs"][expert.name]
+    assert (own["places"], own["threads"], "--require-cuda" in own["command"]) == (1, 1, True)
+
+
+def test_a_cards_memory_limits_how_many_ppo_jobs_it_takes(cards, tmp_path):
+    cards(gb=16)
+    (ppo, *_), plan = plan_of("table7", "cssc", Machine.parse(), tmp_path, scale="core")
+    assert plan["jobs_a_gpu"] // plan["jobs"][ppo.name]["places"] == 3
+    cards(gb=4)
+    with pytest.raises(SystemExit, match="4,500 MB of GPU memory, of 4,096"):
+        plan_of("table7", "cssc", Machine.parse(), tmp_path, scale="core")
+
+
+def test_under_slurm_single_environment_runs_share_a_gpu(tmp_path):
+    machine = Machine(**vars(Machine.parse(device="cpu")) | {"slurm": True, "cuda": True})
+    jobs, plan = plan_of("table2", "distill", machine, tmp_path, scale="core", games="bigfish")
+    members = [name for pack in plan["packs"].values() for name in pack["members"]]
+    assert sorted(members) == sorted(job.name for job in jobs)
+    shared = [pack for pack in plan["packs"].values() if pack["members"][1:]]
+    # Three seeds of four experts, and then their three students.
+    assert sorted((pack["threads"], pack["gpu"], len(pack["after"])) for pack in shared) == [
+        (3, 1, 3),
+        *[(4, 1, 0)] * 3,
+    ]
+
+
+def test_runs_take_the_doctors_paths_speeds_and_precision(cards, tmp_path, capsys):
+    cards()
+    key = "rainbow_expert procgen"
+    measured = {"paths": {key: ["cuda_graphs", "compile"]}, "seconds": {key: 0.004}}
+    tuning = Tuning("A100", torch.__version__, **measured, bfloat16=True, jobs_a_gpu=6)
+    save_tuning(tuning, tmp_path, cuda=True)
+    machine = Machine.parse(results=tmp_path)
+    assert (machine.jobs_a_gpu, machine.bfloat16_everywhere) == (6, True)
+    assert not Machine.parse(precision="float32", results=tmp_path).bfloat16_everywhere
+    for scale, compiled in (("core", True), ("smoke", False)):
+        (expert, *_), plan = plan_of(
+            "table2", "distill", machine, tmp_path, scale=scale, games="bigfish"
+        )
+        flags = plan["jobs"][expert.name]["command"]
+        assert "--cuda-graphs" in flags and ("--compile" in flags) == compiled
+
+    cards(name="H100")
+    assert Machine.parse(results=tmp_path).tuning == Tuning()
+    assert "run make doctor again" in capsys.readouterr().err
+
+
+def test_a_seed_that_has_begun_keeps_its_precision_in_all_its_atari_games(tmp_path):
+    table, plain = select("table2", "distill"), Request.parse("core", "pong, breakout", "2")
+    begun = runs_of(table, plain)[0].folder(tmp_path)
+    begun.mkdir(parents=True)
+    (begun / "checkpoint.pt").touch()
+    request = Request(**vars(plain) | {"bfloat16_everywhere": True})
+    runs = [job for job in in_order(in_turn(table, request, tmp_path)) if isinstance(job, Run)]
+    assert [(run.args.seed, run.args.full_bfloat16) for run in runs] == [
+        *[(1, False)] * 3,
+        *[(2, True)] * 3,
+    ]
+
+
+def test_wall_time_is_bound_by_the_cores_and_by_the_longest_chain(cards, tmp_path):
+    cards()
+    speeds = load_speeds(tmp_path, cuda=False)
+    jobs = in_order(in_turn(select("table2", "cssc"), Request.parse("core", "bigfish easy")))
+    each = [placement.estimate(job, speeds).seconds for job in jobs]
+    alone, two, all_ = (
+        placement.wall_seconds(jobs, Machine.parse(n, "cpu"), speeds) for n in ("1", "2", "16")
+    )
+    assert (alone, two) == pytest.approx((sum(each), sum(each) / 2))
+    assert all_ == pytest.approx(max(each), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("listing", "limited", "variables", "expected"),
+    [
+        ("0::/job/step", "job/memory.max", {}, 300),
+        ("5:cpu:/\n4:memory:/job/step", "memory/job/memory.limit_in_bytes", {}, 300),
+        ("0::/", "memory.max", {"SLURM_MEM_PER_CPU": "50", "SLURM_CPUS_ON_NODE": "4"}, 200),
+        ("0::/", "memory.max", {"SLURM_MEM_PER_NODE": "400"}, 300),
+    ],
+)
+def test_every_limit_on_memory_is_respected(
+    listing, limited, variables, expected, tmp_path, monkeypatch
+):
+    files = {"proc/self/cgroup": listing, "sys/fs/cgroup/job/step/memory.max": "max"}
+    for name, text in (files | {f"sys/fs/cgroup/{limited}": str(300 * 2**20)}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert memory.memory_mb(tmp_path) == expected
+
+
+def test_snakemake_gets_the_memory_there_is_and_a_job_too_large_is_refused(tmp_path, monkeypatch):
+    machine = Machine.parse(device="cpu")
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "8000")
+    _, plan = plan_of("table2", "distill", machine, tmp_path, scale="quick")
+    assert "mem_mb=7300" in execute.snakemake_command(machine, plan)
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "4000")
+    with pytest.raises(SystemExit, match=r"needs about 7,\d+ MB of memory, of 4,000"):
+        plan_of("table2", "cssc", machine, tmp_path, scale="core")
