@@ -59,12 +59,18 @@ help:
 
 setup: $(_READY)
 
-$(_READY): requirements.txt pyproject.toml
+# The constraints are CUDA 13's libraries, which another build of PyTorch would clash with.
+export TORCH_INDEX
+$(_VENV)/.pinned: requirements.txt constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("error: needs Python 3.11 or later; name one with PYTHON=")'
 	@echo "setting up $(_VENV), which takes a few minutes"
 	@$(PYTHON) -m venv $(_VENV)
-	@$(_BIN)/python -m pip install --quiet --requirement requirements.txt
-	@$(_BIN)/python -m pip install --quiet --no-deps --editable .
+	@$(_BIN)/python -m pip install --quiet --requirement requirements.txt \
+	  $(if $(TORCH_INDEX),--extra-index-url "$$TORCH_INDEX",--constraint constraints.txt)
+	@touch $@
+
+$(_READY): $(_VENV)/.pinned pyproject.toml
+	@$(_BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
 
 reproduce-%: export _NAME = $*
@@ -101,7 +107,7 @@ bench: $(_READY)
 	@$(_BIN)/python -m reproduce.runner.qt
 	@$(_BIN)/python -m tests.benchmarks $(call _flag,DEVICE,device) $(call _flag,RESULTS,results)
 
-export DOCKER IMAGE BASE TORCH_INDEX
+export DOCKER IMAGE BASE
 docker-build:
 	@./container build
 

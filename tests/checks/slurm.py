@@ -116,6 +116,22 @@ def _submit(folder, environment, *words):
     return own
 
 
+# The declared GPUs are not there, so this tells each job to do without.
+_ON_THE_CPU = """
+import sys
+sys.argv = [word.replace("--require-cuda", "--no-require-cuda") for word in sys.argv]
+sys.argv = [word.replace(", true]", ", false]") for word in sys.argv]
+"""
+
+
+def _fail_without_a_gpu(folder, environment):
+    words = ["reproduce-table2", "PAPER=distill", "SCALE=smoke", "GAMES=pong, breakout"]
+    words += ["DEVICE=cuda", "EXECUTOR=slurm", f"PROFILE={folder}", f"RESULTS={folder / 'none'}"]
+    answer = make(*words, environment=environment)
+    assert answer.returncode and answer.stderr.count("finds no usable GPU") == 2, answer.stderr
+    print("both jobs of a pack that was planned for a GPU failed without one", flush=True)
+
+
 def _interrupt(folder, environment, results):
     """After Ctrl-C, the running job has saved and the queued one is cancelled."""
     words = ["reproduce-table2", "PAPER=cssc", "GAMES=starpilot easy", "DEVICE=cuda", "JOBS=2"]
@@ -137,14 +153,18 @@ def main():
     (folder / "config.yaml").write_text(_PROFILE)
     results = folder / "my résults (new)"
     with _cluster(folder) as environment:
+        _fail_without_a_gpu(folder, environment)
+        (folder / "sitecustomize.py").write_text(_ON_THE_CPU)
+        environment["PYTHONPATH"] = str(folder)
         _interrupt(folder, environment, folder / "interrupted")
-        smoke = ["reproduce-table2", "SCALE=smoke", "GAMES=pong, starpilot easy", "DEVICE=cuda"]
+        smoke = ["reproduce-table2", "SCALE=smoke", "GAMES=pong, breakout, starpilot easy"]
+        smoke.append("DEVICE=cuda")
         jobs = _submit(folder, environment, *smoke, f"RESULTS={results}")
-        assert {(job["JobState"], job["TresPerJob"]) for job in jobs} == {
-            ("COMPLETED", "gres:gpu:1")
-        }
-        assert {job["NumCPUs"] for job in jobs} > {"1"}
-        assert all(re.fullmatch(r"4\d{3}M", job["MinMemoryNode"]) for job in jobs)
+        assert {job["JobState"] for job in jobs} == {"COMPLETED"}
+        on_gpus = [job for job in jobs if job.get("TresPerJob") == "gres:gpu:1"]
+        assert len(jobs) < len(list(results.glob("logs/*-*.log")))  # The two experts share one.
+        assert {job["NumCPUs"] for job in on_gpus} > {"1"}
+        assert {job["MinMemoryNode"][:-4] for job in on_gpus} == {"4", "8"}
         assert all(job["TimeLimit"].startswith("00:3") for job in jobs)
 
         short = ["reproduce-figure1", "PAPER=distill", "SEEDS=1", "BUDGET=0.2", "MINUTES=1"]

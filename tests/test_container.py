@@ -1,0 +1,65 @@
+"""What `make docker-…` asks of an engine. tests/checks/image.py tries real ones."""
+
+import os
+import shlex
+
+import pytest
+
+from tests.support import make
+
+ENGINE = """#!/bin/bash
+case $1 in
+  --version) echo "$(basename "$0") version 1" ;;
+  info) echo "[name=seccomp $MODE]" ;;
+  *) printf '%q ' "$@"; echo ;;
+esac
+"""
+
+
+def ask(tmp_path, *words, **environment):
+    """The words of the engine's two commands, on a machine with GPUs and as user 1000."""
+    programs = {"docker": ENGINE, "podman": ENGINE, "nvidia-smi": "#!/bin/sh"}
+    for name, text in (programs | {"id": "#!/bin/sh\necho 1000"}).items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    environment["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    results = f"RESULTS={tmp_path / 'my $(results)'}"
+    answer = make("docker-verify", results, *words, environment=environment)
+    assert answer.returncode == 0, answer.stderr
+    return [shlex.split(line) for line in answer.stdout.splitlines() if line.endswith(" ")]
+
+
+def values(words, *flags):
+    return [value for flag, value in zip(words, words[1:], strict=False) if flag in flags]
+
+
+@pytest.mark.parametrize(
+    ("words", "visible", "expected"),
+    [
+        ([], None, ["all"]),
+        ([], "2", ['"device=2"']),
+        ([], "2, 5", ['"device=2,5"']),
+        ([], "", []),
+        (["DEVICE=cpu"], "2", []),
+        (["DOCKER=podman"], "2,5", ["nvidia.com/gpu=2", "nvidia.com/gpu=5"]),
+    ],
+)
+def test_only_the_chosen_gpus_are_passed_through(words, visible, expected, tmp_path):
+    _, run = ask(tmp_path, *words, **({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}))
+    assert values(run, "--gpus", "--device") == expected
+
+
+@pytest.mark.parametrize(
+    ("engine", "mode", "expected"),
+    [
+        ("docker", "", ["1000:1000"]),
+        ("docker", "name=rootless", ["0:0"]),
+        ("podman", "", ["keep-id", "1000:1000"]),
+    ],
+)
+def test_the_results_are_mounted_and_written_as_the_caller(engine, mode, expected, tmp_path):
+    build, run = ask(tmp_path, f"DOCKER={engine}", "BASE=mine", MODE=mode)
+    assert "BASE=mine" in values(build, "--build-arg")
+    assert values(run, "--userns", "--user") == expected
+    assert values(run, "--volume") == [f"{tmp_path}/my $(results):/kit/results"]
+    assert run[-3:] == ["action-clusters", "make", "verify"]
