@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from analysis import cli, style
 from analysis.arms import Arm, differences, read_arm, require_apart
-from analysis.episodes import final_returns, mean_curves
+from analysis.episodes import final_returns, mean_curves, warn_of_one_step_levels
 from analysis.files import stop, warn
 from analysis.intervals import difference_interval
 
@@ -56,7 +56,8 @@ def draw(arms: dict[str, Arm]) -> Figure:
             for split, runs in curves(name, arm, task).items() if task in arm else ():
                 label, dash = f"{name}, {split}", split == "test"
                 style.band(panel, runs.index, runs.to_numpy(), label, colour, dash)
-        panel.set(title=task, xlabel="agent steps", ylabel="return (mean ± sd)")
+        panel.set_title(task, parse_math=False)
+        panel.set(xlabel="agent steps", ylabel="return (mean ± sd)")
     style.legend(figure, axes)
     return figure
 
@@ -70,6 +71,7 @@ def compare(baseline: Sequence[Path], candidate: Sequence[Path]) -> tuple[pd.Dat
     arms, rows, unlike = {"baseline": old, "candidate": new}, [], []
     for task in sorted(old.keys() & new.keys()):
         require_apart(old[task], new[task])
+        warn_of_one_step_levels(pd.concat(unit.episodes for unit in old[task] + new[task]))
         rows += final_scores(arms, task)
         unlike += differences([old[task][0], new[task][0]])
     if not rows:

@@ -1,11 +1,12 @@
 """A run's episodes.csv, and the curves and final scores in it."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from analysis.files import read_config, read_file, require_finished, require_intact
+from analysis.files import read_config, read_file, require_finished, require_intact, warn
 
 __all__ = ["read_episodes"]
 
@@ -20,6 +21,13 @@ def read_episodes(run: Path) -> pd.DataFrame:
     return read_file(
         run / "episodes.csv", lambda file: pd.read_csv(file, usecols=list(types), dtype=types)
     )
+
+
+def warn_of_one_step_levels(episodes: pd.DataFrame) -> None:
+    """Some of Jumper's levels start at the goal, so their score says nothing of an agent."""
+    for task, longest in episodes.groupby("task")["length"].max().items():
+        if longest == 1 and re.fullmatch(r"\w+-v0:\d+", task):
+            warn(f"every episode of {task} ended on its first step")
 
 
 def mean_curves(episodes: pd.DataFrame, steps: int, points: int = 100) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import csv
 import sys
 from functools import reduce
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from algos import confounders
 from analysis import cli
-from analysis.agents import GymAgent, PendulumAgent
+from analysis.agents import GymAgent
 from analysis.files import read_weights, stop
 from analysis.modules import as_inputs, measuring
 from analysis.networks import PIXELS, kind_of
@@ -49,30 +49,45 @@ def gradient_importance(
 
 class Row(NamedTuple):
     names: dict[str, object]  # What tells the agent and its task from the others.
+    label: str
     shares: np.ndarray  # Of each variable.
     groups: dict[str, slice]
 
 
-def measure(run: Path, subject: Subject) -> Row:
+def groups_of(task: dict[str, Any], size: int) -> dict[str, slice]:
+    """Those of `Confounders`, if the task's observations are its own; else each variable alone."""
+    groups = confounders.variable_groups(size - 27)
+    if task_attribute(task, "groups") == groups:
+        return groups
+    return {f"v{index + 1}": slice(index, index + 1) for index in range(size)}
+
+
+def measure(run: Path, subject: Subject, among_others: bool) -> Row:
     agent, task, observations = subject
     importance = gradient_importance(agent, observations)
     shares = importance / (importance.sum() or np.nan)
-    if isinstance(agent, PendulumAgent):
-        return Row({"seed": agent.seed, "level": task}, shares, GROUPS)
-    assert isinstance(agent, GymAgent)
-    groups = task_attribute(agent.task, "groups")
-    each_alone = {f"v{index + 1}": slice(index, index + 1) for index in range(len(shares))}
-    return Row({"run": run, "task": task}, shares, groups or each_alone)
+    if isinstance(agent, GymAgent):
+        groups = groups_of(agent.task, len(shares))
+        return Row({"run": run, "task": task}, f"{run.name}: {task}", shares, groups)
+    names = {"seed": agent.seed, "level": task}
+    label = f"{run.name}: seed {agent.seed}, level {task}"
+    return Row({"run": run, **names} if among_others else names, label, shares, GROUPS)
 
 
-def draw(rows: list[Row], labels: list[str]) -> Figure:
+def inert(name: object) -> str:
+    """Text that a spreadsheet will not take for a formula."""
+    return f"'{name}" if str(name).lstrip().startswith(("=", "+", "-", "@")) else str(name)
+
+
+def draw(rows: list[Row]) -> Figure:
     """A line for each row and a column for each variable, on one colour scale."""
     figure = Figure((10, min(12, 1.6 + 0.22 * len(rows))), layout="constrained")
     axes, shares = figure.add_subplot(), 100 * np.stack([row.shares for row in rows])
     image = axes.imshow(shares, aspect="auto", cmap="viridis", vmin=0, interpolation="nearest")
     figure.colorbar(image, label="importance (%)")
     every = -(-len(rows) // 50)
-    axes.set_yticks(range(0, len(rows), every), labels[::every], fontsize=8)
+    labels = [row.label for row in rows[::every]]
+    axes.set_yticks(range(0, len(rows), every), labels, fontsize=8, parse_math=False)
     axes.set_xlabel("variable")
     if len(groups := rows[0].groups) <= 20:
         middles = [(group.start + group.stop - 1) / 2 for group in groups.values()]
@@ -102,22 +117,21 @@ def main(
         stop("give at least one run folder")
     if output:
         cli.check_figure_name(output)
-    rows, labels = list[Row](), []
+    rows: list[Row] = []
     for run in runs:
         if kind_of(read_weights(run).about) is PIXELS:
             stop(f"{run} sees pixels: use python -m analysis.saliency")
         for subject in subjects(run, states, task, count, False, script, modules):
-            rows.append(row := measure(run, subject))
+            rows.append(row := measure(run, subject, among_others=len(runs) > 1))
             if row.groups != rows[0].groups or row.names.keys() != rows[0].names.keys():
                 stop(f"{runs[0]} and {run} are unlike in their variables or their kind of run")
-            own = "seed {seed}, level {level}" if "seed" in row.names else "{task}"
-            labels.append(f"{run.name}: {own.format(**row.names)}")
     table = csv.writer(sys.stdout, lineterminator="\n")
     table.writerow([*rows[0].names, *rows[0].groups])
-    for names, shares, groups in rows:
-        table.writerow([*names.values(), *(f"{shares[g].sum():.3f}" for g in groups.values())])
+    for row in rows:
+        totals = [f"{row.shares[group].sum():.3f}" for group in row.groups.values()]
+        table.writerow([*map(inert, row.names.values()), *totals])
     if output:
-        cli.write_figure(output, draw(rows, labels))
+        cli.write_figure(output, draw(rows))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import Literal
 
 from analysis import cli
 from analysis.beside_paper import draw_profiles, make_sections, report
-from analysis.episodes import final_returns, read_episodes
+from analysis.episodes import final_returns, read_episodes, warn_of_one_step_levels
 from analysis.files import read_config, stop
 from analysis.ranges import normalised_score
 from analysis.score_file import read_scores
@@ -18,16 +18,18 @@ __all__ = ["normalised_score"]
 
 
 def print_run(run: Path) -> None:
-    scores = final_returns(read_episodes(run))
-    if read_config(run)["algorithm"].endswith("_gym"):
-        stop(f"{run} is a Gymnasium run; only Procgen has a range")
-    if scores.empty:
+    episodes = read_episodes(run)
+    if episodes.empty:
         stop(f"{run} finished no episode, so it has no score")
-    for (task, split), score in scores.items():
+    warn_of_one_step_levels(episodes)
+    has_range = not read_config(run)["algorithm"].endswith("_gym")
+    for (task, split), score in final_returns(episodes).items():
         if task.isdecimal():
             stop(f"{run} is a pendulum run; only Procgen has a range")
-        normalised = normalised_score(score, task.partition(":")[0])
-        print(f"{run} {task} {split}: {score:.2f}, normalised {normalised:.4f}")
+        line = f"{run} {task} {split}: {score:.2f}"
+        if has_range:
+            line += f", normalised {normalised_score(score, task.partition(':')[0]):.4f}"
+        print(line)
 
 
 def print_file(file: Path, mode: str | None, split: str | None, output: Path) -> None:
@@ -48,7 +50,7 @@ def main(
     split: Literal["test", "train"] | None = None,
     output: Path = Path("scores.png"),
 ) -> None:
-    """Print finished Procgen runs' raw and normalised scores, or set a CSV's beside the paper's.
+    """Print runs' scores, normalised too on Procgen, or set a CSV's beside the paper's.
 
     Args:
         runs: run folders, or one CSV file with the columns game, seed and score

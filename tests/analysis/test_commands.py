@@ -1,18 +1,15 @@
 """Each analysis script's command line, on real run folders."""
 
-import importlib
-import json
 import re
 
 import pytest
-import tyro
 from PIL import Image
 
-from analysis.compare import compare
-
-
-def run(module, *words):
-    tyro.cli(importlib.import_module(f"analysis.{module}").main, args=[str(word) for word in words])
+from algos import ppo_cssc, rainbow_expert
+from analysis import robustness
+from analysis.states import load_states
+from tests.analysis.support import run
+from tests.support import tiny_settings
 
 
 @pytest.mark.parametrize(
@@ -53,34 +50,93 @@ def test_video_writes_a_gif(words, width, experts, tmp_path):
         assert gif.size == (width, 256) and gif.n_frames > 1
 
 
-def scored(folder, expert, seed, score):
-    folder.mkdir()
-    config = json.loads((expert / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"settings": {"seed": seed}}))
-    (folder / "result.json").write_text("{}")
-    (folder / "episodes.csv").write_text(
-        "step,agent,task,split,return,length\n"
-        f"5,{seed},g,train,0,5\n9,{seed},g,final_test,{score},4\n"
-    )
-    return folder
+def test_a_pendulum_run_has_a_separability_for_each_agent(experts, capsys):
+    run("separability", experts["pendulum"], "--count", 100)
+    pattern = r"seed (\d), level (\d): dim3 [\d.]+%, all_features [\d.]+%, .*, 100 states"
+    found = re.findall(pattern, capsys.readouterr().out)
+    assert found == [("1", "1"), ("1", "2"), ("2", "1"), ("2", "2")]
 
 
-def test_compare_gives_welchs_interval_and_curves(experts, tmp_path, capsys):
-    runs = [
-        scored(tmp_path / f"{i}", experts["pong"], i, score)
-        for i, score in enumerate([1, 2, 3, 6, 7, 8])
-    ]
-    table, figure = compare(runs[:3], runs[3:])
-    assert table.iloc[0].tolist() == pytest.approx(
-        ["g", "final_test", 2, 7, 5, 2.733, 7.267, 3], abs=1e-3
-    )
-    assert [line.get_label() for line in figure.axes[0].lines] == [
-        "baseline, train",
-        "candidate, train",
-    ]
-    run("compare", "--baseline", runs[0], "--candidate", runs[3], "--output", tmp_path / "out.png")
-    assert "too few" in capsys.readouterr().out and (tmp_path / "out.png").exists()
-    with pytest.raises(SystemExit, match="the same run"):
-        compare([runs[0], runs[0]], runs[3:])
-    with pytest.raises(SystemExit, match="no task in common"):
-        compare(runs, [experts["pong"]])
+@pytest.fixture
+def played(monkeypatch):
+    """The Procgen levels that `robustness` averages."""
+    levels, procgen_returns = [], robustness.procgen_returns
+
+    def watched(policy, env_id, chosen, episodes):
+        levels.extend(chosen)
+        return procgen_returns(policy, env_id, chosen[:1], episodes)
+
+    monkeypatch.setattr(robustness, "procgen_returns", watched)
+    return levels
+
+
+def test_robustness_plays_unseen_levels_and_counts_the_seen(experts, played, tmp_path, capsys):
+    ppo_cssc.train(ppo_cssc.Args(**tiny_settings("ppo_cssc", experts), run_dir=tmp_path))
+    run("robustness", tmp_path, "--count", 2)
+    assert played == [200, 201]
+    assert "levels 200 to 201: 0 of 2 seen in training" in capsys.readouterr().err
+    run("robustness", tmp_path, "--first-level", 198, "--count", 3)
+    assert "levels 198 to 200: 2 of 3 seen in training" in capsys.readouterr().err
+
+
+def test_unseen_levels_are_the_first_free_stretch_from_100():
+    seen = [range(107, 108), range(101, 102), range(1, 50)]
+    assert robustness.choose_levels(seen, None, 5) == range(102, 107)
+    assert robustness.choose_levels(seen, None, 6) == range(108, 114)
+
+
+@pytest.fixture(scope="module")
+def jumper(tmp_path_factory):
+    """An expert of a level that starts at the goal."""
+    short = {"total_timesteps": 16, "learning_starts": 8, "final_episodes": 1, "encoder": "small"}
+    folder = tmp_path_factory.mktemp("jumper")
+    return rainbow_expert.train(rainbow_expert.Args("jumper", level=5, run_dir=folder, **short))
+
+
+@pytest.mark.parametrize(
+    ("module", "words", "warning"),
+    [
+        ("separability", "", "JumperEasy-v0:5 gives one distinct state"),
+        ("saliency", "--stride 32", "JumperEasy-v0:5 gives one distinct state"),
+        ("embeddings", "", "JumperEasy-v0:5 gives one distinct state"),
+        ("scores", "", "every episode of JumperEasy-v0:5 ended on its first step"),
+    ],
+)
+def test_a_level_that_ends_at_once_is_named(module, words, warning, jumper, capsys):
+    assert len(load_states(jumper).actions) == 1
+    run(module, jumper, *words.split())
+    assert warning in capsys.readouterr().err
+
+
+def test_levels_that_end_at_once_are_left_out_of_the_mean_and_counted(jumper, played, capsys):
+    run("robustness", jumper, "--first-level", 8, "--count", 5)
+    assert played == [8, 10, 12]
+    assert "2 of 5 levels end on their first step, and are left out" in capsys.readouterr().err
+    with pytest.raises(SystemExit, match="every action ends these levels"):
+        run("robustness", jumper, "--first-level", 15, "--count", 2)
+    run("blind", "jumper", "--start-level", 5, "--num-levels", 1, "--episodes", 2)
+    assert "every action ends level 5 on its first step" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("module", "words", "message"),
+    [
+        ("video", "--level 2147483648", "--level must be from 0 to 2,147,483,646"),
+        ("video", "--steps 100000000", "--steps must be from 1 to 20,000"),
+        ("video", f"--seed {10**20}", "--seed must be from 0 to 2,147,483,647"),
+        ("robustness", "--first-level 2147483640", "must end by level 2,147,483,646"),
+        ("robustness", "--count 10000 --episodes 11", "must be at most 100,000"),
+        ("separability", "--count 100000000", "--count must be from 1 to 10,000"),
+        ("saliency", "--stride 0", "--stride must be from 1 to 1,000"),
+        ("triplets", "--ngram 100000000", "--ngram must be from 1 to 64"),
+        ("importance", "", "sees pixels: use python -m analysis.saliency"),
+    ],
+)
+def test_a_refusal_states_the_limit(module, words, message, experts):
+    with pytest.raises(SystemExit, match=message):
+        run(module, experts["bigfish"], *words.split())
+
+
+def test_a_video_that_cannot_be_written_gets_one_message(experts, unwritable):
+    with pytest.raises(SystemExit, match=r"cannot write .*play\.gif"):
+        run("video", experts["bigfish"], "--steps", 2, "--output", unwritable("play.gif"))

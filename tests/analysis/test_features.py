@@ -98,3 +98,31 @@ def test_robustness_is_the_scripts_own_score_on_each_level(experts):
     assert (
         pendulum_returns(agent, [2, 100]) == pytest.approx(alone, rel=0.01) and alone[0] != alone[1]
     )
+
+
+@pytest.mark.parametrize("copies", [[1, 1, 1], [1, -3, 0.7]])
+def test_copies_of_one_unit_separate_as_the_unit_alone(copies):
+    unit = np.random.default_rng(0).normal(size=(200, 1))
+    actions = (unit[:, 0] > 0).astype(int)
+    alone = separability(unit, actions)
+    assert alone.dim3 > 98
+    assert separability(unit * copies, actions) == pytest.approx(alone, abs=1)
+    points = embed(unit * copies, actions, "pls")
+    assert abs(np.corrcoef(points[:, 0], unit[:, 0])[0, 1]) == pytest.approx(1)
+
+
+def test_features_too_large_for_the_solver_are_scaled(capsys):
+    rng = np.random.default_rng(0)
+    features, actions = rng.normal(size=(60, 4)), rng.integers(3, size=60)
+    features = (features - features.mean(0)) / features.std(0)
+    plain = separability(features, actions)
+    assert not capsys.readouterr().err
+    assert separability(1_000 * features, actions) == pytest.approx(plain)
+    assert "centred and divided by 1e+03" in capsys.readouterr().err
+
+
+def test_separability_names_what_is_wrong_with_its_arrays():
+    with pytest.raises(ValueError, match="NaN or infinity"):
+        separability(np.full((10, 2), np.nan), np.arange(10) % 2)
+    with pytest.raises(ValueError, match=r"features \[N, D\] and actions \[N\]"):
+        separability(np.ones((10, 2)), np.ones((10, 1)))

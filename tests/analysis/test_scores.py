@@ -5,7 +5,6 @@ import re
 import pytest
 import tyro
 
-from algos import ppo_cssc_gym
 from analysis.beside_paper import make_sections, report
 from analysis.score_file import read_scores
 from analysis.scores import main
@@ -123,6 +122,3 @@ def test_nothing_to_score_gets_a_message(tmp_path):
         main(())
     with pytest.raises(SystemExit, match=r"cannot read .*absent\.csv"):
         main((tmp_path / "absent.csv",))
-    args = ppo_cssc_gym.Args(total_timesteps=1, num_steps=2, final_episodes=1, run_dir=tmp_path)
-    with pytest.raises(SystemExit, match="is a Gymnasium run"):
-        main((ppo_cssc_gym.train(args),))
