@@ -69,7 +69,7 @@ def measure(run: Path, subject: Subject, among_others: bool) -> Row:
     if isinstance(agent, GymAgent):
         groups = groups_of(agent.task, len(shares))
         return Row({"run": run, "task": task}, f"{run.name}: {task}", shares, groups)
-    names = {"seed": agent.seed, "level": task}
+    names: dict[str, object] = {"seed": agent.seed, "level": task}
     label = f"{run.name}: seed {agent.seed}, level {task}"
     return Row({"run": run, **names} if among_others else names, label, shares, GROUPS)
 

@@ -1,5 +1,6 @@
 """What `make docker-…` asks of an engine. tests/checks/image.py tries real ones."""
 
+import itertools
 import os
 import shlex
 
@@ -30,7 +31,7 @@ def ask(tmp_path, *words, **environment):
 
 
 def values(words, *flags):
-    return [value for flag, value in zip(words, words[1:], strict=False) if flag in flags]
+    return [value for flag, value in itertools.pairwise(words) if flag in flags]
 
 
 @pytest.mark.parametrize(

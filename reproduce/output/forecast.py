@@ -39,7 +39,7 @@ def could_show(claim: Claim, seeds: dict[str | None, set[int]]) -> str:
     if (count := min(len(seeds[game]) for game in games)) < FEWEST_SEEDS:
         across = f", unless it is compared across its {len(games)} games" * (len(games) >= 3)
         return f"inconclusive with {count} seed{'s' * (count > 1)}{across}"
-    expected = [claim.expected[game] for game in games if game in claim.expected]
+    expected = [each for game, each in claim.expected.items() if game in games]
     if expected and all(game.deviation for game in expected):
         chance = min(0.99, pooled_power(expected, count))
         return f"about a {chance:.0%} chance of support from {count} seeds, if the paper is right"

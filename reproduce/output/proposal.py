@@ -44,7 +44,7 @@ def clarity(target: Target, game: str | None) -> float:
     if not known:
         return 1
     typical = median([each.deviation for each in known if each.deviation] or [1])
-    own = [claim.expected[game] for claim in target.claims if game in claim.expected]
+    own = [each for claim in target.claims for name, each in claim.expected.items() if name == game]
     return sum((max(0, each.difference) / (each.deviation or typical)) ** 2 for each in own)
 
 

@@ -8,6 +8,7 @@ To time another commit's scripts in turn with these, give its checkout:
 import importlib.util
 import sys
 import tempfile
+import time
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from statistics import median
@@ -50,7 +51,9 @@ def _time(checkout, args):
     settings = {field.name: asdict(args)[field.name] for field in fields(script.Args)}
     with tempfile.TemporaryDirectory() as folder:
         own = script.Args(**settings | {"run_dir": Path(folder)})
-        return steady_state(script, own, _FIRST_STEP, _LAST_STEP).seconds
+        # On one CPU thread, processor time is wall time less what other programs take.
+        clock = time.perf_counter if args.cuda else time.process_time
+        return steady_state(script, own, _FIRST_STEP, _LAST_STEP, clock=clock).seconds
 
 
 def _blind_step(env_id):
@@ -76,7 +79,7 @@ def measure(folder, cuda, against=None, rounds=1):
             results[f"{args.algorithm} mini bfloat16"] = median(times["bfloat16"])
         first = median(next(iter(times.values())))
         for name, own in times.items():
-            speeds = ", ".join(f"{1 / time:,.0f}" for time in own)
+            speeds = ", ".join(f"{1 / each:,.0f}" for each in own)
             rows.append([args.algorithm, name, speeds, f"{first / median(own):.2f}"])
     header = ["SCALE=mini", "version", "steps/s", "median × the first version's"]
     print(tabulate(rows, header, disable_numparse=True), end="\n\n")

@@ -51,7 +51,7 @@ class _Enough(Exception):
     pass
 
 
-def steady_state(script, args, first, last, phases=()):
+def steady_state(script, args, first, last, phases=(), clock=time.perf_counter):
     """Train for real, and time it from step `first` to step `last`.
 
     `phases` holds (name, owner, attribute) for each function whose time is counted apart. For
@@ -63,18 +63,18 @@ def steady_state(script, args, first, last, phases=()):
     def timed_tick(run):
         if run.step >= (last if marks else first):
             wait()
-            marks.append((run.step, time.perf_counter()))
+            marks.append((run.step, clock()))
             if len(marks) == 2:
                 raise _Enough
         tick(run)
 
     def timed(name, function):
         def call(*arguments, **keywords):
-            started, answer = time.perf_counter(), function(*arguments, **keywords)
+            started, answer = clock(), function(*arguments, **keywords)
             if name == "update":
                 wait()
             if marks:
-                spent[name] += time.perf_counter() - started
+                spent[name] += clock() - started
                 calls[name] += 1
             return answer
 
@@ -90,7 +90,7 @@ def steady_state(script, args, first, last, phases=()):
                 name, getattr(owner, attribute)
             )
             stack.enter_context(mock.patch.object(owner, attribute, wrapped))
-        started = time.perf_counter()
+        started = clock()
         with quietly(), contextlib.suppress(_Enough):
             script.train(args)
     (first, begun), (last, ended) = marks
