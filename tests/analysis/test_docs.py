@@ -58,6 +58,8 @@ def test_a_cleanrl_actor_that_reads_one_variable_is_found_out():
     layers = nn.Linear(30, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 3)
     actor = nn.Sequential(*layers)
     actor[0].weight.data *= 20 * (torch.arange(30) == 1)
+    for layer in actor[::2]:  # The action then follows that variable's sign.
+        nn.init.zeros_(layer.bias)
     page = measured(FROM_CLEANRL, agent=SimpleNamespace(actor=actor))
     assert np.flatnonzero(page.importance).tolist() == [1]
     expected = by_differences(lambda seen: actor(seen).softmax(1), page.states)

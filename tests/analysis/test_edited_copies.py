@@ -39,7 +39,11 @@ def copies(tmp_path_factory):
             ("ReLU(inplace=True)", "Tanh()"),
             EXPERT | {"encoder": "small"},
         ),
-        "pendulum": ("c51_pendulum_madelon", ("relu_", "tanh"), {"total_timesteps": 10}),
+        "pendulum": (
+            "c51_pendulum_madelon",
+            ("relu_", "tanh"),
+            {"total_timesteps": 200, "levels": (1,)},
+        ),
         "gym": ("ppo_cssc_gym", ("nn.Tanh", "nn.ReLU"), CARTPOLE),
     }
     copies = {}

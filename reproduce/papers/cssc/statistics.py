@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from analysis.intervals import interquartile_mean, probability_of_improvement
-from analysis.scores import normalised_score
+from analysis.ranges import RANGES
 from reproduce.model.claims import Comparison
 from reproduce.model.frames import matrix, where
 from reproduce.model.table import Published, Table, ours
@@ -21,8 +21,8 @@ def line(suite: str, game: str) -> tuple[float, float]:
     if suite == "atari":
         random, human = published.RANDOM_AND_HUMAN[game]
         return -random / (human - random), 1 / (human - random)
-    zero, one = (normalised_score(score, game + "Hard" * (suite == "hard")) for score in (0, 1))
-    return zero, one - zero
+    low, high = RANGES[game.capitalize()]["Hard" if suite == "hard" else "Easy"]
+    return -low / (high - low), 1 / (high - low)
 
 
 def normalise(suite: Suite, game: str, score: float) -> float:
