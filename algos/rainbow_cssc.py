@@ -1053,7 +1053,7 @@ RESULT_FILES = ("episodes.csv", "model.safetensors", "states.npz")
 LOGGING_FLAGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity"}
 MACHINE_FLAGS = {
     *("cuda", "require_cuda", "compile", "cuda_graphs", "cudnn_benchmark"),
-    *("checkpoint_seconds", "allow_edited_script"),
+    *("act_on_host", "checkpoint_seconds", "allow_edited_script"),
 }
 
 

@@ -141,6 +141,8 @@ class Args:
     """the return at the first atom"""
     v_max: float = 10
     """the return at the last atom"""
+    act_on_host: bool = False
+    """choose actions on the CPU, so that a GPU is waited for once an update and not every step"""
 
     def __post_init__(self) -> None:
         self.env_id = resolve_env_id(self.env_id)
@@ -293,8 +295,8 @@ def expert_losses(
 #
 # `run` is the run folder. `begin` is False if that is finished, `attach` restores what it is given
 # from a checkpoint, and `tick` saves one when it is due. `run.step` and `run.notes` are in it too.
-# `place`, `on_arrays` and `accelerate` change only where and how fast things run. `master` has
-# the float32 weights, and is the network itself unless --full-bfloat16 makes a rounded copy.
+# `place`, `on_arrays`, `on_host` and `accelerate` change only where and how fast things run.
+# `master` has the float32 weights. It is the network itself, unless --full-bfloat16 rounds a copy.
 
 
 def train(args: Args) -> Path:
@@ -328,7 +330,10 @@ def train(args: Args) -> Path:
             return losses
 
         update = accelerate(update, optimizer, args)
-        act = partial(epsilon_greedy, on_arrays(network, run, args.num_envs), games.actions)
+        q_values = on_arrays(network, run, args.num_envs)
+        if args.act_on_host:
+            q_values = on_host(master, ExpertNetwork(**layout), run)
+        act = partial(epsilon_greedy, q_values, games.actions)
         replay.start(np.arange(args.num_envs), games.observations)
         while run.step < args.total_timesteps:
             run.tick()
@@ -848,6 +853,23 @@ def on_arrays(function: Callable[[Tensor], Tensor], run: "Run", rows: int = 0) -
     return lambda array: (fast if len(array) == rows else function)(upload(array, run.device))
 
 
+def on_host(network: nn.Module, local: nn.Module, run: "Run") -> Any:
+    """`network` of an array, through `local`, a CPU's copy that is renewed after each update."""
+    local.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    sizes, renewed_at = [weight.numel() for weight in local.parameters()], -1
+
+    def call(array: np.ndarray) -> Any:
+        nonlocal renewed_at
+        if renewed_at != (period := run.step // run.args.train_frequency):
+            renewed_at = period
+            fetched = torch.cat([weight.data.flatten() for weight in network.parameters()]).cpu()
+            for weight, values in zip(local.parameters(), fetched.split(sizes), strict=True):
+                weight.data.copy_(values.view_as(weight))
+        return local(torch.from_numpy(array))
+
+    return call
+
+
 def accelerate(update: Callable[..., Any], optimizer: Any, args: Args) -> Any:
     """`update`, compiled and recorded as a CUDA graph if the flags ask for that."""
     if args.compile:
@@ -868,7 +890,7 @@ RESULT_FILES = ("episodes.csv", "model.safetensors", "states.npz")
 LOGGING_FLAGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity"}
 MACHINE_FLAGS = {
     *("cuda", "require_cuda", "compile", "cuda_graphs", "cudnn_benchmark"),
-    *("checkpoint_seconds", "allow_edited_script"),
+    *("act_on_host", "checkpoint_seconds", "allow_edited_script"),
 }
 
 

@@ -27,7 +27,7 @@ from reproduce.runner.tuning import Tuning, hardware_name, save_tuning, tuning_f
 FASTER = 1.05  # A smaller gain is within the noise of so short a timing.
 PATIENCE = 600  # Seconds for what must be tried, whatever the time allowed.
 PATHS = {"cuda_graphs": "CUDA graphs", "cudnn_benchmark": "autotuning"}
-PATHS |= {"full_bfloat16": "bfloat16", "compile": "compiling"}
+PATHS |= {"act_on_host": "CPU acting", "full_bfloat16": "bfloat16", "compile": "compiling"}
 REPORT_IT = "Please send us this output as a bug report"
 
 
@@ -86,7 +86,8 @@ class Examination:
 
     def machine_path(self, path: str) -> Iterator[Finding]:
         """Add `path` to what each case has kept, and keep it if it earns that."""
-        tried = {key: [*self.best[self.in_use(key)][0], path] for key in self.cases}
+        keys = [key for key, case in self.cases.items() if hasattr(case.args, path)]
+        tried = {key: [*self.best[self.in_use(key)][0], path] for key in keys}
         calls = [self.call(key, flags) for key, flags in tried.items()]
         answers = (
             side_by_side(calls, self.cores // self.threads, self.threads, self.deadline)
@@ -151,7 +152,7 @@ class Examination:
             yield finding
         if failed:
             return
-        for path in ("cuda_graphs", "cudnn_benchmark"):
+        for path in ("cuda_graphs", "cudnn_benchmark", "act_on_host"):
             if self.cuda:
                 yield from self.machine_path(path)
             else:

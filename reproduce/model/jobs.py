@@ -17,7 +17,7 @@ from algos.rainbow_expert import expert_task
 EXPERTS = (Path(),)
 NOT_SETTINGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity"}
 NOT_SETTINGS |= {"cuda", "require_cuda", "compile", "cuda_graphs", "cudnn_benchmark"}
-NOT_SETTINGS |= {"checkpoint_seconds", "allow_edited_script"}
+NOT_SETTINGS |= {"act_on_host", "checkpoint_seconds", "allow_edited_script"}
 PIXEL_SCRIPTS = ("rainbow_expert", "distill_amn", "rainbow_cssc", "ppo_cssc")
 PENDULUM_SCRIPTS = ("c51_pendulum_madelon", "distill_pendulum_madelon")
 

@@ -83,6 +83,7 @@ def measure(folder):
         "Rainbow, Procgen": rainbow_cssc.Args("bigfish", eval_frequency=0),
         "Rainbow, Atari": rainbow_cssc.Args("pong"),
         "expert": rainbow_expert.Args("bigfish", **greedy),
+        "expert, --act-on-host": rainbow_expert.Args("bigfish", act_on_host=True, **greedy),
         "expert, 2 environments": rainbow_expert.Args("bigfish", num_envs=2, **greedy),
         "expert, 4 environments": rainbow_expert.Args("bigfish", num_envs=4, **greedy),
         "student": distill_amn.Args((expert,), **greedy),

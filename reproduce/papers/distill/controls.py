@@ -82,7 +82,7 @@ def tables(request: Request, data: pd.DataFrame) -> list[Table]:
             rows(first),
             0,
             "The joint agent mixes levels in every batch, where the student takes 50 updates in a "
-            "row on one level. `make reproduce-sensitivity` separates that from distillation.",
+            "row on one level. The sensitivity study separates that from distillation.",
         ),
         Table("Separability, on levels 1 and 2.", ["agent", *second], rows(second), 1),
     ]

@@ -70,7 +70,7 @@ def tables(columns: Sequence[int], request: Request, data: pd.DataFrame) -> list
             "Accuracy (%). Paper: mean (sd). Ours: mean [95% interval over repetitions].",
             ["network", *sides, "commonest action"],
             rows,
-            footnote="Students are measured on levels 1 and 2. `make reproduce-controls-floors` "
+            footnote="Students are measured on levels 1 and 2. The target controls-floors "
             "gives the floors of raw input and an untrained network.",
         ),
         Table(
