@@ -75,9 +75,17 @@ def under_apptainer(folder):
     subprocess.run(["podman", "save", "--output", "kit.tar", IMAGE], cwd=folder, check=True)
     words = ["apptainer", "build", "kit.sif", "docker-archive:kit.tar"]
     subprocess.run(words, cwd=folder, check=True)
+    stop_and_resume_the_sif(folder)
+
+
+def stop_and_resume_the_sif(folder):
+    """As an ordinary user, and by the signal that Slurm sends."""
+    folder.chmod(0o777)
     words = ["apptainer", "exec", "kit.sif", "reproduce", "figure1", "--paper", "distill"]
     words += ["--seeds", "1", "--budget", "0.02"]
-    stop_and_resume(folder / "results", lambda: start_alone(words, cwd=folder), signal.SIGTERM)
+    options = {"cwd": folder, "user": "nobody", "group": "nogroup", "extra_groups": []}
+    options["env"] = {"PATH": os.environ["PATH"]}
+    stop_and_resume(folder / "results", lambda: start_alone(words, **options), signal.SIGTERM)
 
 
 def main(base, *options):

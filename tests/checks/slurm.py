@@ -147,6 +147,15 @@ def _interrupt(folder, environment, results):
     print("Ctrl-C: one job saved, and none is left in the queue", flush=True)
 
 
+def _outlast_the_limit(folder, environment, results):
+    short = ["reproduce-figure1", "PAPER=distill", "SEEDS=1", "BUDGET=0.4", "MINUTES=1"]
+    jobs = _submit(folder, environment, *short, f"RESULTS={results}")
+    resumes = [step for run in results.glob("runs/*") for step in result(run)["resumes"]]
+    assert resumes and all(resume["step"] > 0 for resume in resumes)
+    assert not any(job["JobState"] == "TIMEOUT" or "TresPerJob" in job for job in jobs)
+    print(f"passed: {len(resumes)} times, a run saved before its limit and resumed in a new job")
+
+
 def main():
     folder = Path(tempfile.mkdtemp())
     print(f"working in {folder}, which is removed if all goes well", flush=True)
@@ -166,15 +175,7 @@ def main():
         assert {job["NumCPUs"] for job in on_gpus} > {"1"}
         assert {job["MinMemoryNode"][:-4] for job in on_gpus} == {"4", "8"}
         assert all(job["TimeLimit"].startswith("00:3") for job in jobs)
-
-        short = ["reproduce-figure1", "PAPER=distill", "SEEDS=1", "BUDGET=0.2", "MINUTES=1"]
-        jobs = _submit(folder, environment, *short, f"RESULTS={results}")
-        resumes = [step for run in results.glob("runs/*") for step in result(run)["resumes"]]
-        assert resumes and all(resume["step"] > 0 for resume in resumes)
-        assert not any(job["JobState"] == "TIMEOUT" or "TresPerJob" in job for job in jobs)
-        print(
-            f"passed: {len(resumes)} times, a run saved before its limit and resumed in a new job"
-        )
+        _outlast_the_limit(folder, environment, results)
     shutil.rmtree(folder)
 
 
