@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import torch
+from tqdm import tqdm
 
 FORKS = multiprocessing.get_context("forkserver")  # A process that has used CUDA cannot fork.
 Call = Callable[[], Any]
@@ -24,6 +26,7 @@ OUT_OF_TIME = Failure("out of time")
 
 def serve(calls: Sequence[Call], threads: int, answers: Connection) -> None:
     torch.set_num_threads(threads)
+    tqdm.set_lock(threading.RLock())  # Its own is a semaphore, which killing this process leaks.
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     for call in calls:

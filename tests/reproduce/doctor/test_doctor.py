@@ -20,6 +20,7 @@ EXPERT = "rainbow_expert mini"
 def test_it_runs_each_script_and_the_runner_takes_what_it_measured(tmp_path):
     answer = make("doctor", "DEVICE=cpu", "MINUTES=1", f"RESULTS={tmp_path}")
     assert answer.returncode == 0, answer.stdout + answer.stderr
+    assert "Warning" not in answer.stderr
     assert answer.stdout.count("ok    script") == 8 and str(tmp_path) not in answer.stdout
     assert [file.name for file in tmp_path.iterdir()] == ["doctor-cpu.json"]
     assert Machine.parse(device="cpu", results=tmp_path).tuning.seconds[EXPERT] > 0
