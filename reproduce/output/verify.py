@@ -156,7 +156,8 @@ def retrain(outcomes: Outcomes, root: Path, checked: list[str]) -> Iterator[str]
             now, then = sample(
                 outcomes["distill/figure1"].data, root / "reproduce/recorded", Path(work)
             )
-        p = stats.mannwhitneyu(now, then).pvalue
+        # Stuck agents tie, and the approximation that SciPy then takes could never fail 5 students.
+        p = stats.mannwhitneyu(now, then, method="exact").pvalue
         found = (
             f"{len(now)} new pendulum {name} have a median return of {now.median():.0f}, where "
             f"{len(then)} recorded ones had {then.median():.0f} at that step (p = {p:.2g})"

@@ -51,7 +51,7 @@ def test_changed_weights_are_named(script, root, capsys):
 
 
 def test_a_broken_loss_is_named(root, capsys, monkeypatch):
-    """The experts bootstrap nothing, and the students learn the atoms in reverse."""
+    """The experts learn their targets' atoms in reverse, and the students climb their loss."""
     target, loss = c51_pendulum_madelon.c51_target, distill_pendulum_madelon.distillation_loss
     monkeypatch.setattr(c51_pendulum_madelon, "c51_target", lambda *given: target(*given).flip(-1))
     monkeypatch.setattr(distill_pendulum_madelon, "distillation_loss", lambda *given: -loss(*given))
