@@ -7,13 +7,23 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from algos import distill_amn, rainbow_expert
+from analysis.files import stop
 from reproduce.model.jobs import EXPERTS, Measurement, Run
 from reproduce.model.request import Request, game_name
 from reproduce.model.target import Need
 
-FRUITBOT = "FruitbotEasy-v0"
-GAMES = [FRUITBOT]
+FRUITBOT, BIGFISH = "FruitbotEasy-v0", "BigfishEasy-v0"
+GAMES, QUICK_GAMES = [FRUITBOT, BIGFISH], [FRUITBOT]
 SEEDS = 5
+# Levels 201 to 248, less those on which one constant action scores more than 10, out of 40.
+ONE_KEY_LEVELS = {202, 205, 212, 213, 216, 217, 222, 226, 228, 230, 232, 238, 245}
+BIGFISH_LEVELS = [level for level in range(201, 249) if level not in ONE_KEY_LEVELS]
+
+
+def bigfish_levels(seed: int) -> list[int]:
+    if seed > (most := len(BIGFISH_LEVELS) // 4):
+        stop(f"the small study has BigFish levels for {most} seeds: for more, set GAMES=fruitbot")
+    return BIGFISH_LEVELS[4 * seed - 4 : 4 * seed]
 
 
 class Design(NamedTuple):
@@ -21,6 +31,7 @@ class Design(NamedTuple):
     expert_steps: int
     student_steps: int  # On each level.
     exploration_steps: int
+    learning_rate: float = 2e-3  # An expert's.
 
 
 DESIGNS = {
@@ -30,6 +41,7 @@ DESIGNS = {
     ("mini", FRUITBOT): Design(
         lambda seed: range(193 + 8 * seed, 201 + 8 * seed), 150_000, 40_000, 20_000
     ),
+    ("mini", BIGFISH): Design(bigfish_levels, 400_000, 80_000, 200_000, learning_rate=1e-3),
 }
 
 
@@ -43,7 +55,7 @@ def expert(request: Request, game: str, level: int, seed: int) -> Run:
         steps,
         encoder="small",
         num_envs=32,
-        learning_rate=2e-3,
+        learning_rate=design.learning_rate,
         batch_size=64,
         learning_starts=min(2_000, steps // 2),
         train_frequency=32,
@@ -80,7 +92,7 @@ def student(request: Request, game: str, seed: int) -> Run:
 
 
 def students(request: Request) -> Iterator[Run]:
-    for game in GAMES:
+    for game in GAMES if request.scale == "mini" else QUICK_GAMES:
         if game in (request.only_games or GAMES):
             for seed in request.seeds(SEEDS if request.scale == "mini" else 1):
                 yield student(request, game, seed)

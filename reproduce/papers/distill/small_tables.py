@@ -191,7 +191,7 @@ def draw_overlays(data: pd.DataFrame) -> Figure:
 
 
 SALIENCY = Study(
-    runs.GAMES,
+    runs.QUICK_GAMES,
     saliency_needs,
     saliency_tables,
     partial(finding, saliency_sentence),
@@ -257,7 +257,7 @@ def separability_sentence(data: pd.DataFrame, game: str) -> str:
 
 
 SEPARABILITY = Study(
-    runs.GAMES,
+    runs.QUICK_GAMES,
     partial(runs.repetitions, level_separability, states=1_000),
     separability_tables,
     partial(finding, separability_sentence),
@@ -338,7 +338,7 @@ def draw_robustness(data: pd.DataFrame) -> Figure:
 
 
 ROBUSTNESS = Study(
-    runs.GAMES,
+    runs.QUICK_GAMES,
     unseen_needs,
     robustness_tables,
     partial(finding, robustness_sentence),

@@ -2,13 +2,16 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
+from analysis.play import task_returns
 from reproduce.model.request import Request
 from reproduce.output.findings import what_was_found
 from reproduce.output.outcome import Outcome
 from reproduce.output.tables import as_cells
 from reproduce.papers.catalogue import covered, select
+from reproduce.papers.distill.small_runs import BIGFISH
 from reproduce.runner.wanted import in_turn
 from tests.reproduce.support import runs_of, store_rows
 
@@ -26,6 +29,19 @@ def test_no_level_is_in_two_seeds_or_among_the_unseen(paper, each):
             }
     assert {len(own) for own in levels.values()} == {each}
     assert set().union(*levels.values()) == set(range(201, 201 + 7 * each))
+
+
+def test_bigfish_takes_in_order_the_levels_that_one_key_does_not_win():
+    def one_key(level):
+        task = {"env_id": BIGFISH, "options": {"start_level": level, "num_levels": 1}}
+        policies = [lambda seen, held=held: np.full(len(seen), held) for held in range(15)]
+        return max(task_returns(policy, task, 1, [0]).item() for policy in policies)
+
+    runs = runs_of(select("table2", "distill"), Request.parse("mini", "bigfish", seeds="2"))
+    levels = sorted(run.args.level for run in runs if not run.after)
+    assert levels == [level for level in range(201, 211) if one_key(level) <= 10]
+    with pytest.raises(SystemExit, match="BigFish levels for 8 seeds"):
+        runs_of(select("table2", "distill"), Request.parse("mini", seeds="9"))
 
 
 def test_the_three_distillation_results_share_their_runs():
