@@ -160,6 +160,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3_600:,.1f} h" if seconds < 360_000 else f"{seconds / 3_600:,.0f} h"
 
 
+def size(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:.1f} GB" if n_bytes >= 1e8 else f"{n_bytes / 1e6:.1f} MB"
+
+
 def summary(jobs: list[Job], speeds: Speeds) -> str:
     """The cost of `jobs` in one sentence."""
     if not jobs:
@@ -170,7 +174,7 @@ def summary(jobs: list[Job], speeds: Speeds) -> str:
         f"To do: {len(runs):,} runs ({sum(map(total_steps, runs)):,} agent steps) and "
         f"{len(jobs) - len(runs):,} measurements. "
         f"One at a time they take about {duration(sum(time))}. "
-        f"A job needs up to {max(memory) / 1e9:.1f} GB of memory and "
-        f"{max(checkpoint) / 1e9:.1f} GB for its checkpoint; "
-        f"the results take {sum(disk) / 1e9:.1f} GB of disk."
+        f"A job needs up to {size(max(memory))} of memory and "
+        f"{size(max(checkpoint))} for its checkpoint; "
+        f"the results take {size(sum(disk))} of disk."
     )
