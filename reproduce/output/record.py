@@ -68,10 +68,16 @@ def record(
 
 
 def record_weights(runs: list[Path]) -> None:
-    """Ship these run folders for `make verify`, without their logs."""
+    """Ship these run folders for `make verify`, without their logs or this machine's paths."""
     for run in runs:
+        config = read_json(run / "config.json")
+        args = config["args"]
+        args["run_dir"] = f"results/runs/{run.name}"
+        if "experts" in args:
+            args["experts"] = [f"results/runs/{Path(each).name}" for each in args["experts"]]
         (shipped := store.RECORDED / "runs" / run.name).mkdir(parents=True, exist_ok=True)
-        for name in ("config.json", WEIGHTS, "result.json", "states.npz"):
+        write_json(shipped / "config.json", config)
+        for name in (WEIGHTS, "result.json", "states.npz"):
             if name != "states.npz" or (run / name).exists():
                 shutil.copy(run / name, shipped)
 

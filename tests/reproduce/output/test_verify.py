@@ -23,6 +23,13 @@ def failure(step, root, capsys):
     return " ".join(capsys.readouterr().out.split())
 
 
+def test_shipped_runs_name_no_folder_of_the_machine_that_trained_them():
+    configs = list(ROOT.glob("reproduce/recorded/runs/*/config.json"))
+    assert configs
+    for config in configs:
+        assert '"/' not in config.read_text(), config
+
+
 def test_it_passes():
     answer = make("verify")
     assert re.findall(r"^(\w+)  \d\.", answer.stdout, re.MULTILINE) == ["pass"] * 3, answer.stdout
