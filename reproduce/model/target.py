@@ -43,6 +43,7 @@ class Study:
     claims: Sequence[Claim] = ()
     scales: Sequence[str] = ("quick", "mini")
     seeds: int = 5  # A verdict waits for as many as the design names.
+    mini_games: Sequence[str] = ()  # Those that it plays at `mini`, if they are more.
 
 
 @dataclass(frozen=True)

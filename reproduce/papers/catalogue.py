@@ -67,6 +67,8 @@ def require_games(targets: list[Target], request: Request) -> None:
     for target in targets:
         if target.study and request.scale in target.study.scales:
             known |= set(target.study.games)
+        if target.study and request.scale == "mini":
+            known |= set(target.study.mini_games)
         if request.scale != "mini":
             known |= {need.measurement.env_id for need in target.needs(Request("paper"))}
     met = {game_name(game) for game in request.only_games if game in known}

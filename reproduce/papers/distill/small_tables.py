@@ -208,6 +208,7 @@ SALIENCY = Study(
             partial(falls, "scaled_sum"),
         ),
     ],
+    mini_games=runs.GAMES,
 )
 
 
@@ -266,6 +267,7 @@ SEPARABILITY = Study(
         "section 4.2",
         more_separable,
     ),
+    mini_games=runs.GAMES,
 )
 
 
@@ -348,4 +350,5 @@ ROBUSTNESS = Study(
         "section 4.2; the paper's student generalises on CoinRun, not on BigFish or Jumper",
         transfers_better,
     ),
+    mini_games=runs.GAMES,
 )

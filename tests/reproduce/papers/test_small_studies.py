@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from analysis.play import task_returns
+from reproduce.cli import command
 from reproduce.model.request import Request
 from reproduce.output.findings import what_was_found
 from reproduce.output.outcome import Outcome
@@ -131,3 +132,9 @@ def test_only_the_whole_design_tests_a_claim(request_, reason, tmp_path):
     assert set(words(outcome)) == {"not tested"}
     assert reason in outcome.verdicts[0].reasons[0]
     assert "cannot contradict either paper" in " ".join(what_was_found([outcome]).split())
+
+
+def test_mini_can_be_asked_for_bigfish_alone(tmp_path, capsys):
+    command(("plan", "all"), "mini", "distill", games="bigfish", results=tmp_path)
+    plan = capsys.readouterr().out
+    assert "BigfishEasy-v0" in plan and "FruitbotEasy-v0" not in plan
