@@ -143,7 +143,7 @@ def test_the_small_studies_are_made_from_real_runs_and_shown_beside_the_recorded
 @pytest.mark.usefixtures("short_episodes")
 def test_every_target_is_made_from_real_runs(tmp_path, monkeypatch):
     # On all 4,900 states, the SVMs alone would take minutes.
-    monkeypatch.setattr(pendulum, "pendulum_states", lambda level: pendulum_states(level)[::23])
+    monkeypatch.setattr(pendulum, "pendulum_states", lambda level: pendulum_states(level)[::9])
     measure_here(TARGETS, SMOKE, tmp_path)
     for target in TARGETS:
         outcome = Outcome(target, SMOKE, tmp_path)

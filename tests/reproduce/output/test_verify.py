@@ -7,6 +7,7 @@ import pytest
 
 from algos import c51_pendulum_madelon, distill_pendulum_madelon
 from reproduce.output import verify
+from reproduce.output.record import recorded_outcomes
 from tests.support import ROOT, make
 
 
@@ -37,7 +38,8 @@ def test_it_passes():
 
 
 def test_a_changed_measurement_is_named(root, capsys):
-    file = min(root.glob("reproduce/recorded/measurements/level_saliency-*.csv"))
+    need, *_ = recorded_outcomes()["distill/table2"].needs
+    file = need.measurement.mark(root / "reproduce/recorded").with_suffix(".csv")
     file.write_text(file.read_text().replace("1", "2", 1))
     assert f"{file.name} is damaged, or was edited" in failure(verify.recompute, root, capsys)
 
