@@ -5,6 +5,11 @@ from collections import Counter
 
 from reproduce.output.outcome import Outcome
 
+CAVEAT = (
+    "These are small networks on a few levels. That is evidence about small agents, and it "
+    "cannot contradict either paper: the cheapest test of their own settings is SCALE=core."
+)
+
 
 def trust(outcome: Outcome) -> str:
     seeds = len({seed for need in outcome.needs for seed in need.seeds})
@@ -31,9 +36,6 @@ def what_was_found(outcomes: list[Outcome]) -> str:
                 lines.append(textwrap.fill(text, 100, initial_indent="- ", subsequent_indent="  "))
         if outcome.request.scale != "mini" and not outcome.recorded:
             lines.append("- Recorded: nothing yet. SCALE=mini runs the study that tests it.")
-    caveat = textwrap.fill(
-        "These are small networks on a few levels. That is evidence about small agents, and it "
-        "cannot contradict either paper: the cheapest test of their own settings is SCALE=core.",
-        100,
-    )
-    return "\n".join(["## What was found", *lines, "", caveat]) if lines else ""
+    if any(outcome.finding and outcome.target.paper != "checks" for outcome in outcomes):
+        lines += ["", textwrap.fill(CAVEAT, 100)]
+    return "\n".join(["## What was found", *lines]) if lines else ""

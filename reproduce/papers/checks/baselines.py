@@ -115,6 +115,7 @@ def tables(request: Request, data: pd.DataFrame) -> list[Table]:
 
 
 def draw_curves(data: pd.DataFrame, last_step: float = math.inf) -> Figure:
+    env_ids = {game_name(env_id): env_id for env_id in GAMES}
     figure, axes = style.panels(len(present("game", data)), 3)
     for panel, game in zip(axes, present("game", data), strict=True):
         plots.curve(panel, where(data, game=game, split="train"), "ours", 0, 0)
@@ -129,6 +130,8 @@ def draw_curves(data: pd.DataFrame, last_step: float = math.inf) -> Figure:
             color=style.COLOURS[1],
             label="published",
         )
+        if len(blind := blind_check.better(data, played=env_ids[game])):
+            panel.axhline(blind.mean(), color="0.4", ls=":", label="blind play")
         panel.set(title=game, xlabel="agent steps", ylabel="training return (mean ± sd)")
     style.legend(figure, axes)
     return figure
@@ -157,7 +160,7 @@ def outside_tables(request: Request, data: pd.DataFrame) -> list[Table]:
     ]
     title = (
         "PPO's training return on 200 easy levels of StarPilot, with IMPALA and scaled rewards. "
-        "OpenAI's: mean (sd) of 3 runs."
+        "Each figure is of the five rollouts up to that step. OpenAI's: mean (sd) of 3 runs."
     )
     return [Table(title, ["agent steps", "OpenAI's", "ours", "blind play"], rows)]
 

@@ -138,3 +138,24 @@ def test_mini_can_be_asked_for_bigfish_alone(tmp_path, capsys):
     command(("plan", "all"), "mini", "distill", games="bigfish", results=tmp_path)
     plan = capsys.readouterr().out
     assert "BigfishEasy-v0" in plan and "FruitbotEasy-v0" not in plan
+
+
+@pytest.mark.parametrize(
+    ("score", "said"),
+    [
+        (6.2, "That is 80% of its lead."),
+        (5.2, "That is 61% of its lead, which is well short."),
+        (2.1, "There is no result (not above blind play: base)."),
+    ],
+)
+def test_the_outside_check_compares_leads_over_blind_play(score, said, tmp_path):
+    (target,) = select("baselines", "checks")
+    for job in in_turn([target], MINI):
+        row = {"task": "StarpilotEasy-v0", "split": "train", "step": 1_000_000, "return": score}
+        rows = [row, row | {"step": 900_000, "return": 0}] if job.kind == "curves" else [row]
+        if job.kind == "blind_returns":
+            rows = [{"task": row["task"], "random": 2, "constant": 1, "bar": 2.5}]
+        store_rows(job, rows, tmp_path)
+    outcome = Outcome(target, MINI, tmp_path)
+    assert outcome.finding.endswith(said)
+    assert "small networks" not in what_was_found([outcome])
