@@ -1,6 +1,7 @@
 """Rules that hold for the whole tree."""
 
 import ast
+import importlib
 import re
 import subprocess
 import sys
@@ -122,3 +123,10 @@ def test_the_package_and_the_requirements_pin_the_same_versions():
         d for d in project["dependencies"] + project["optional-dependencies"]["dev"] if "==" in d
     }
     assert declared <= set((ROOT / "requirements.txt").read_text().lower().splitlines())
+
+
+@pytest.mark.parametrize("folder", ["benchmarks", "checks"])
+def test_the_programs_that_the_suite_does_not_run_still_import(folder):
+    names = [f"tests.{folder}.{path.stem}" for path in ROOT.glob(f"tests/{folder}/*.py")]
+    modules = [importlib.import_module(name) for name in names]
+    assert any(hasattr(module, "main") for module in modules)
