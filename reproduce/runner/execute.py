@@ -47,13 +47,14 @@ def requests(jobs: list[Job], each: dict[str, placement.Needs], machine: Machine
         for pack in placement.packs(jobs, machine)
     }
     pack_of, asked = {job.name: name for name, pack in packs.items() for job in pack}, {}
-    for index, (name, pack) in enumerate(packs.items()):
+    priorities = placement.priorities(list(packs.values()), machine.jobs)
+    for (name, pack), priority in zip(packs.items(), priorities, strict=True):
         own = [each[job.name] for job in pack]
         earlier = {pack_of[run.name] for job in pack for run in job.after if run.name in pack_of}
         asked[name] = {
             "members": [job.name for job in pack],
             "after": sorted(earlier),
-            "priority": len(packs) - index,
+            "priority": priority,
             "threads": sum(job.threads for job in own),
             "mem_mb": sum(job.mem_mb for job in own) + placement.OWN_MB * machine.slurm,
             "gpu": own[0].places,  # Locally, places on a GPU.

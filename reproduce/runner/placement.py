@@ -88,6 +88,21 @@ def packs(jobs: list[Job], machine: Machine) -> list[list[Job]]:
     return packed
 
 
+def priorities(packs: list[list[Job]], slots: int) -> list[int]:
+    """Earlier packs first, except that a measurement lets the next `slots` runs begin before it.
+
+    Measurements are short, so the last ones then fill the slots that the last runs leave idle.
+    """
+    runs, turns = 0, []
+    for pack in packs:
+        trains = isinstance(pack[0], Run)
+        runs += trains
+        turns.append(runs if trains else runs + slots + 0.5)
+    order = sorted(range(len(packs)), key=turns.__getitem__)
+    priority = {index: len(packs) - place for place, index in enumerate(order)}
+    return [priority[index] for index in range(len(packs))]
+
+
 def wall_seconds(jobs: list[Job], machine: Machine, speeds: Speeds) -> float:
     """The longer of the longest chain of jobs, and the time for which they fill the scarcest thing.
 
