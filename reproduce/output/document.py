@@ -1,6 +1,7 @@
 """All results as one Markdown document: the results page, and with the user's own, the report."""
 
 import math
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -40,6 +41,7 @@ CONTEXT = (
 CONTROLS, AUDIT = "Our controls", "Audit of the papers' own numbers"
 CHAPTERS = [PAPERS["distill"], PAPERS["cssc"], CONTROLS, PAPERS["checks"]]
 MOST_COMPARISONS = 6  # Beside a claim. All are listed under the table.
+INSIDE_AN_INTERVAL = re.compile(r"(\[[-+]?[\d,.]+,) (?=[-+]?\d)")  # No line may break there.
 
 
 def chapter_of(target: Target) -> str:
@@ -82,7 +84,8 @@ def in_brief(part: Comparison) -> str:
     return text
 
 
-def claim_row(verdict: Verdict) -> list[str]:
+def claim_item(verdict: Verdict) -> str:
+    """An item of a list, since a phone has no room for a table of sentences."""
     deciding = [part for part in verdict.parts if part.role == "decides"]
     # Those that keep a claim from being supported are never the ones left out.
     places = sorted(range(len(deciding)), key=lambda i: deciding[i].verdict() == "supported")
@@ -90,17 +93,16 @@ def claim_row(verdict: Verdict) -> list[str]:
     if deciding[MOST_COMPARISONS:]:
         ours.append(f"and {len(deciding) - MOST_COMPARISONS} more")
     source = f" ({verdict.claim.source})".removeprefix(" (our question)")
-    return [
-        for_markdown(verdict.claim.wording + source),
-        "<br>".join(map(for_markdown, ours)),
-        f"**{verdict.word}**{' †' if verdict.hindsight else ''}{verdict.qualifier}",
-    ]
+    word = f"**{verdict.word}**{' †' if verdict.hindsight else ''}{verdict.qualifier}"
+    first = f"- {for_markdown(verdict.claim.wording + source)}: {word}"
+    return "\n".join([first, *(f"    - {for_markdown(line)}" for line in ours)])
 
 
 def claims(verdicts: Sequence[Verdict]) -> Iterator[str]:
-    for heading, is_ours in (("The paper's claim", False), ("Our hypothesis", True)):
-        if rows := [claim_row(each) for each in verdicts if each.claim.is_ours == is_ours]:
-            yield text_table([heading, "What we measured", "Verdict"], rows)
+    for whose, is_ours in (("What the paper claims", False), ("What we hypothesised", True)):
+        if items := [claim_item(each) for each in verdicts if each.claim.is_ours == is_ours]:
+            yield f"{whose}, with our verdict and what we measured:"
+            yield "\n".join(items)
 
 
 def reasons(verdicts: Sequence[Verdict]) -> str:
@@ -187,4 +189,4 @@ def document(
         if others := [target for target in targets if target not in shown]:
             page.append(not_run(others))
     add(f'<a id="audit"></a>\n\n## {AUDIT}', [*map(as_markdown, audit()), "`make audit`"])
-    return "\n\n".join(filter(None, page)) + "\n"
+    return INSIDE_AN_INTERVAL.sub("\\1\N{NO-BREAK SPACE}", "\n\n".join(filter(None, page))) + "\n"

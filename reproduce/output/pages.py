@@ -51,8 +51,8 @@ def small_png(draw: Drawing) -> bytes:
 def not_run(targets: Sequence[Target]) -> str:
     """Tables of settings and diagrams need no runs, and are in the report alone."""
     request = Request("paper", only_seeds=(1,))
-    names = ", ".join(target.label for target in targets if any(target.needs(request)))
-    return names and wrapped(f"Not recorded: {names}. `make list` gives the cost of each.")
+    names = ", ".join(f"`{target.name}`" for target in targets if any(target.needs(request)))
+    return names and wrapped(f"Not recorded: {names}. `make list` gives their titles and costs.")
 
 
 def expected_pages(root: Path, recorded: Outcomes) -> tuple[dict[Path, str], dict[Path, Drawing]]:

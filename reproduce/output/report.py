@@ -55,10 +55,8 @@ def without_runs(outcome: Outcome, results: Path, speeds: Speeds) -> str:
 
 def as_html(text: str) -> str:
     html = markdown(text, extensions=["tables", "md_in_html"])
-    html = re.sub(r"(\[[-+]?[\d,.]+,) (?=[-+]?\d)", r"\1&nbsp;", html)  # Keep an interval whole.
     verdicts = "supported|contradicted|inconclusive|not tested"
-    html = re.sub(f"<strong>({verdicts})</strong>", r'<b class="verdict \1">\1</b>', html)
-    return re.sub(r"<table(?=>[^/]*/th>\s*<th>What we measured)", '<table class="claims"', html)
+    return re.sub(f"<strong>({verdicts})</strong>", r'<b class="verdict \1">\1</b>', html)
 
 
 def write_report(request: Request, results: Path, speeds: Speeds) -> Path:
