@@ -134,21 +134,22 @@ def interrupt_make(results, way, ready):
 
 
 def kill_make(folder, rounds, rng):
-    counts, whole = Counter(), folder / "whole"
+    counts, whole, started = Counter(), folder / "whole", time.monotonic()
     assert make(*TARGET, f"RESULTS={whole}").returncode == 0
-    for results in (folder / f"cut{number}" for number in range(rounds)):
-        for way in WAYS:
-            end = time.monotonic() + rng.uniform(2, 25)
-            counts[way] += interrupt_make(results, way, lambda end=end: time.monotonic() > end)
+    seconds = time.monotonic() - started
+    for number, way in enumerate([*WAYS] * rounds):
+        results, end = folder / f"cut{number}", time.monotonic() + rng.uniform(0.1, 0.8) * seconds
+        counts[way] += interrupt_make(results, way, lambda end=end: time.monotonic() > end)
         answer = make(*TARGET, f"RESULTS={results}")
         assert answer.returncode == 0, answer.stderr
         for run in whole.glob("runs/*"):
             assert_whole(results / "runs" / run.name, run)
+    assert all(counts.values()), f"make had ended before it could be killed: {counts}"
     return counts
 
 
 def main(kills: int = 20, rounds: int = 2, seed: int = 0):
-    """Kill each script `kills` times, and make in every way for `rounds` results folders."""
+    """Kill each script `kills` times, and make `rounds` times in each way."""
     os.environ |= {"OMP_NUM_THREADS": "1", "TQDM_DISABLE": "1"}
     rng = np.random.default_rng(seed)
     with tempfile.TemporaryDirectory() as name:
