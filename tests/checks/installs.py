@@ -14,7 +14,7 @@ from pathlib import Path
 
 import tyro
 
-from tests.support import ROOT, SCRIPTS, command, result, tiny_settings, train_experts
+from tests.support import ALL_SCRIPTS, ROOT, command, result, tiny_settings, train_experts
 
 
 def _run(folder, *words, **environment):
@@ -49,16 +49,16 @@ def _header(script):
 def _scripts(folder, experts):
     """Fewest dependencies first, so that one growing environment holds just each script's."""
     installed = set()
-    for name in sorted(SCRIPTS, key=lambda name: len(_header(SCRIPTS[name].__file__))):
-        listed = set(_header(SCRIPTS[name].__file__))
+    for name in sorted(ALL_SCRIPTS, key=lambda name: len(_header(ALL_SCRIPTS[name].__file__))):
+        listed = set(_header(ALL_SCRIPTS[name].__file__))
         assert installed <= listed
         installed = listed
         python = _install(folder, *installed)
-        script = shutil.copy(SCRIPTS[name].__file__, folder)
+        script = shutil.copy(ALL_SCRIPTS[name].__file__, folder)
         _run(folder, *command(python, script, tiny_settings(name, experts) | {"run_dir": name}))
         print(f"{name}.py alone: {result(folder / name)['steps']} steps", flush=True)
     _install(folder, "wandb")
-    for name in SCRIPTS:
+    for name in ALL_SCRIPTS:
         settings = tiny_settings(name, experts) | {"run_dir": f"{name}-tracked", "track": True}
         offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
         _run(folder, *command(python, f"{name}.py", settings), **offline)
