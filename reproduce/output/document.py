@@ -99,7 +99,7 @@ def claim_item(verdict: Verdict) -> str:
 
 
 def claims(verdicts: Sequence[Verdict]) -> Iterator[str]:
-    for whose, is_ours in (("What the paper claims", False), ("What we hypothesised", True)):
+    for whose, is_ours in (("The paper's claims", False), ("Our own hypotheses", True)):
         if items := [claim_item(each) for each in verdicts if each.claim.is_ours == is_ours]:
             yield f"{whose}, with our verdict and what we measured:"
             yield "\n".join(items)

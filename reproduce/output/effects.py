@@ -18,8 +18,8 @@ from reproduce.output.outcome import Outcome
 # Every claim for which a paper gives a size has a row, under its own wording. These patterns give
 # plainer names: claims with one name share a row, and those with None have none.
 NAMES = {
-    "^Beyond 2 levels": "Student clusters more than its experts (3 sizes, 2 classifiers)",
-    "^Separability has a rising trend": "Student clusters more with more levels (2 classifiers)",
+    "^Beyond 2 levels": "Student clusters more than its experts, each on its own actions",
+    "^Separability has a rising trend": "Student clusters more with more levels",
     "^Students have fewer important pixels": "Student's output depends on fewer pixels",
     "^Students' scaled saliency maps": None,  # The same table, by another reading of it.
     "^The student's features are better": "Student clusters more than its experts",
@@ -53,7 +53,7 @@ def reading(row: Row) -> str:
     ((commonest, count),) = Counter(word(*sorted(r[1:])) for r in row.ratios).most_common(1)
     if 2 * count > len(row.ratios):
         return commonest
-    return "none detected" if all(min(r[1:]) <= 0 <= max(r[1:]) for r in row.ratios) else "mixed"
+    return "too noisy" if all(min(r[1:]) <= 0 <= max(r[1:]) for r in row.ratios) else "mixed"
 
 
 def group_of(outcome: Outcome) -> str:

@@ -79,8 +79,8 @@ def distillation_is_not_needed(recorded: Recorded) -> Finding:
     )
     return Finding(
         "But distillation is not needed for that",
-        "in our added control, ordinary training on 12 levels, for as many steps, beats their "
-        f"student's {student:,.0f} on unseen ones by "
+        "in our added control, ordinary training on 12 levels, for as many steps, beats a student "
+        f"of those 12 ({student:,.0f} on unseen levels) by "
         f"{with_interval(behind, '.0f', -1)}",
         outcome,
     )

@@ -42,7 +42,7 @@ def test_forms_of_cssc_that_disagree_are_mixed_and_share_a_row(tmp_path):
 
 def test_intervals_that_all_include_zero_are_not_mixed():
     row = SimpleNamespace(ratios=[(-1.7, -4.2, 0.9), (-0.7, -4.1, 2.7)])
-    assert reading(row) == "none detected"
+    assert reading(row) == "too noisy"
 
 
 def test_a_short_run_is_shown_beside_the_study_once_that_is_recorded(tmp_path, monkeypatch):
