@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from analysis.files import InputError
+from analysis.intervals import mean_interval
 from reproduce.model.claims import FEWEST_UNITS, Comparison, Verdict
 from reproduce.model.frames import present
 from reproduce.model.request import Request
@@ -17,11 +18,13 @@ from reproduce.output.outcome import Outcome
 from reproduce.output.scope import anchor, counted, extent, wrapped
 from reproduce.papers import blind_audit
 from reproduce.papers.catalogue import TARGETS
+from reproduce.papers.checks.released import RELEASED
 from reproduce.papers.checks.sensitivity import BATCHES, endpoint
 from reproduce.papers.cssc.claims import lead
 from reproduce.papers.cssc.runs import EASY, PPO, Suite
 from reproduce.papers.cssc.statistics import Arm, our_score, played
 from reproduce.papers.distill.pendulum_runs import own_returns, unseen_returns
+from reproduce.papers.distill.pendulum_tables import PUBLISHED
 
 Recorded = Mapping[str, Outcome]  # By key, such as distill/table1.
 
@@ -46,6 +49,10 @@ def verdict(outcome: Outcome, words: str, written_for: str) -> Verdict:
     is_true = [each.word for each in found] == [written_for]
     require(outcome, is_true, f"the claim {words!r} to be {written_for}")
     return found[0]
+
+
+def link_to(outcome: Outcome, results_page: str) -> str:
+    return f"[{counted(outcome.seeds, 'seed')}]({results_page}#{anchor(outcome.target)})"
 
 
 def with_interval(part: Comparison, spec: str, sign: int = 1) -> str:
@@ -102,6 +109,19 @@ def clusters_are_weaker(recorded: Recorded) -> Finding:
         f"{ahead.paper:.1f}, though a {control.seeds}-seed control that gives both the same "
         "actions detects no lead",
         outcome,
+    )
+
+
+def released_settings(recorded: Recorded, results_page: str) -> str:
+    outcome = recorded["checks/released"]
+    verdict(outcome, "paper's separability in dim 32", "contradicted")
+    verdict(outcome, "as robust", "contradicted")
+    ours = mean_interval(endpoint(outcome.data, "dim 32", RELEASED, 24))
+    return wrapped(
+        "The authors' released settings do not give us the paper's pendulum Table 1 either: the "
+        f"classifier scores {ours.text('.1f')} percent on the student, against the paper's "
+        f"{PUBLISHED[24][-1].mean:.1f}, and the student generalises worse "
+        f"({link_to(outcome, results_page)})."
     )
 
 
@@ -246,8 +266,7 @@ def findings(recorded: Recorded, results_page: str) -> str:
     """Each links to its section of `results_page`."""
     bullets = []
     for headline, rest, source in (finding(recorded) for finding in FINDINGS):
-        link = f"[audit]({results_page}#audit)"
-        if source:
-            link = f"[{counted(source.seeds, 'seed')}]({results_page}#{anchor(source.target)})"
+        link = link_to(source, results_page) if source else f"[audit]({results_page}#audit)"
         bullets.append(wrapped(f"- **{headline}:** {rest} ({link}).", "  "))
-    return "\n".join([*bullets, "", count_of_claims(recorded)])
+    after = [released_settings(recorded, results_page), count_of_claims(recorded)]
+    return "\n\n".join(["\n".join(bullets), *after])
