@@ -86,7 +86,7 @@ def your_method():
     ours = re.search(r"(?s)def auxiliary_loss\(.*?\n(?=\n\n)", ppo_cssc.SOURCE.decode())[0]
     edit = "import pathlib; mine = pathlib.Path('mine.py'); "
     edit += f"mine.write_text(mine.read_text().replace({ours!r}, {page.LOSS!r}))"
-    tiny = [*page.TINY, ("--seeds 2", "--seeds 1 --scale smoke")]
+    tiny = [*page.TINY, ("--seeds 1", "--seeds 1 --scale smoke")]
     return [
         page.COPY,
         shlex.join(["python", "-c", edit]),
