@@ -40,7 +40,7 @@ CONTEXT = (
 )
 CONTROLS, AUDIT = "Our controls", "Audit of the papers' own numbers"
 CHAPTERS = [PAPERS["distill"], PAPERS["cssc"], CONTROLS, PAPERS["checks"]]
-MOST_COMPARISONS = 6  # Beside a claim. All are listed under the table.
+MOST_COMPARISONS = 6  # Beside a claim. All are listed in a fold below.
 INSIDE_AN_INTERVAL = re.compile(r"(\[[-+]?[\d,.]+,) (?=[-+]?\d)")  # No line may break there.
 
 

@@ -118,9 +118,9 @@ def released_settings(recorded: Recorded, results_page: str) -> str:
     verdict(outcome, "as robust", "contradicted")
     ours = mean_interval(endpoint(outcome.data, "dim 32", RELEASED, 24))
     return wrapped(
-        "The authors' released settings do not give us the paper's pendulum Table 1 either: the "
-        f"classifier scores {ours.text('.1f')} percent on the student, against the paper's "
-        f"{PUBLISHED[24][-1].mean:.1f}, and the student generalises worse "
+        "With the settings that its authors released, our pendulum student still misses the "
+        f"distillation paper's Table 1: the classifier scores {ours.text('.1f')} percent, against "
+        f"the paper's {PUBLISHED[24][-1].mean:.1f}. It also generalises worse than with our own "
         f"({link_to(outcome, results_page)})."
     )
 
