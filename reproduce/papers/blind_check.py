@@ -22,14 +22,19 @@ from reproduce.model.table import Table, ours
 from reproduce.model.target import Need, runs_of
 
 EPISODES = {"smoke": 2, "quick": 64, "mini": 256, "core": 1_024, "paper": 1_024}
-# A key that is held often plays an Atari game to its time limit, and a level has little to vary.
-FEW_EPISODES = {"smoke": 2, "quick": 8, "mini": 16, "core": 32, "paper": 32}
+# A level has little to vary, and a key that is held often plays an Atari game to its time limit.
+LEVEL_EPISODES = {"smoke": 2, "quick": 8, "mini": 16, "core": 32, "paper": 32}
+ATARI_EPISODES = {"smoke": 2, "quick": 8, "mini": 32, "core": 32, "paper": 32}
 
 
 def measurement(request: Request, env_id: str, tasks: Sequence[dict[str, Any]]) -> Measurement:
     """Blind play on each of `tasks`, which are of one game."""
-    few = is_atari(env_id) or tasks[0]["options"]["num_levels"] == 1
-    episodes = (FEW_EPISODES if few else EPISODES)[request.scale]
+    if is_atari(env_id):
+        episodes = ATARI_EPISODES[request.scale]
+    elif tasks[0]["options"]["num_levels"] == 1:
+        episodes = LEVEL_EPISODES[request.scale]
+    else:
+        episodes = EPISODES[request.scale]
     named = {task["name"]: task["options"] for task in tasks}
     options = {"env_id": env_id, "tasks": named, "episodes": episodes}
     return Measurement(blind_returns, (), options)

@@ -186,8 +186,17 @@ SMALL_PROCGEN = SMALL_FRUITBOT.with_flags(
     student={"total_timesteps": 80_000},
 )._replace(levels=lambda seed: range(197 + 4 * seed, 201 + 4 * seed))
 SMALL_ATARI = SMALL_PROCGEN.with_flags(
-    expert={"num_envs": 16, "end_e": 0.02, "exploration_steps": 50_000}, student={}
-)._replace(levels=None)
+    expert={
+        "total_timesteps": 500_000,
+        "num_envs": 16,
+        "max_episode_steps": 4_500,
+        "buffer_size": 400_000,
+        "end_e": 0.02,
+        "exploration_steps": 50_000,
+        "final_episodes": 32,
+    },
+    student={"total_timesteps": 120_000, "buffer_size": 250_000, "final_episodes": 32},
+)._replace(levels=None, seeds=3, overlay_states=1)
 # These two levels were chosen because they are learnt quickly.
 QUICK_FRUITBOT = SMALL_FRUITBOT.with_flags(expert={}, student={"total_timesteps": 24_000})._replace(
     seeds=1, levels=lambda seed: [2, 3]
