@@ -48,6 +48,7 @@ class Target:
     finding: Callable[[pd.DataFrame], str] | None = None  # The outcome, in a plain sentence.
     beside_recorded: bool = False  # A short run is shown with its recording.
     measures_blind_play: bool = False  # Otherwise that is added to its needs and its tables.
+    draws_blind_play: bool = False  # A figure with no table or claim gets it only then.
 
     def is_small(self, request: Request) -> bool:
         return request.scale in self.small_at

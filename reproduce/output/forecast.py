@@ -3,12 +3,13 @@
 import math
 import textwrap
 from collections import defaultdict
+from collections.abc import Iterator
 
 from reproduce.model.claims import FEWEST_UNITS, Claim, Expected
 from reproduce.model.power import TTest
 from reproduce.model.request import Request
 from reproduce.model.target import Need, Target, runs_of
-from reproduce.output.scope import counted, reductions
+from reproduce.output.scope import counted, reductions, suite_of
 from reproduce.runner.wanted import wanted_by
 
 
@@ -28,6 +29,16 @@ def pooled_power(games: list[Expected], seeds: int, arms: int = 1) -> float:
     return test.chance(sum(game.difference for game in games))
 
 
+def suite_powers(
+    expected: dict[str, Expected], seeds: dict[str | None, set[int]], arms: int
+) -> Iterator[float]:
+    """Each suite's games are pooled apart, and a claim needs them all."""
+    for suite in {suite_of(game) for game in expected}:
+        games = [game for game in expected if suite_of(game) == suite]
+        count = min(len(seeds[game]) for game in games)
+        yield pooled_power([expected[game] for game in games], count, arms)
+
+
 def could_show(claim: Claim, seeds: dict[str | None, set[int]], small: bool) -> str:
     """The paper's effects and deviations say nothing of `small` agents."""
     games = [game for game in seeds if game in claim.expected or not claim.expected]
@@ -39,9 +50,9 @@ def could_show(claim: Claim, seeds: dict[str | None, set[int]], small: bool) -> 
             text += f", unless it is compared across its {len(games)} games"
         return text
     arms = 1 if claim.paired else 2
-    expected = [each for game, each in claim.expected.items() if game in games]
-    if expected and all(game.deviation for game in expected) and not small:
-        chance = min(0.99, pooled_power(expected, count, arms))
+    expected = {game: each for game, each in claim.expected.items() if game in games}
+    if expected and all(each.deviation for each in expected.values()) and not small:
+        chance = min(0.99, *suite_powers(expected, seeds, arms))
         return f"about a {chance:.0%} chance of support from {count} seeds, if the paper is right"
     size = TTest([1] * arms, [count] * arms).smallest_detected()
     return f"{count} seeds would find a lead of {size:.1f} standard deviations 4 times in 5"

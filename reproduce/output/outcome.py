@@ -17,7 +17,7 @@ from reproduce.output.files import write_result
 from reproduce.output.gather import gather
 from reproduce.output.provenance import provenance, some
 from reproduce.output.recorded import recorded_request
-from reproduce.output.scope import bullet, reductions, scope
+from reproduce.output.scope import bullet, counted, reductions, scope, seed_counts
 from reproduce.output.tables import as_markdown
 from reproduce.papers import blind_check, degenerate
 from reproduce.papers.catalogue import TARGETS
@@ -59,6 +59,12 @@ class Outcome:
     @property
     def seeds(self) -> int:
         return len({seed for need in self.needs for seed in need.seeds})
+
+    @property
+    def seeds_in_words(self) -> str:
+        """Suites may differ, as in '3 to 5 seeds'."""
+        fewest = min(seed_counts(self.needs).values(), default=0)
+        return ("" if fewest == self.seeds else f"{fewest} to ") + counted(self.seeds, "seed")
 
     @property
     def is_sound(self) -> bool:

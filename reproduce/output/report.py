@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import jinja2
@@ -25,12 +26,22 @@ from reproduce.runner.wanted import wanted_by
 HERE = Path(__file__).parent
 
 
+def begun_games(target: Target, request: Request, results: Path) -> Request:
+    """`request`, without the games of which nothing is measured, if only some are."""
+    jobs = [need.measurement for need in wanted_by(target, request, results).needs]
+    begun = {str(job.env_id) for job in jobs if job.mark(results).exists()}
+    if begun == {str(job.env_id) for job in jobs}:
+        return request
+    return replace(request, only_games=tuple(sorted(begun)))
+
+
 def users_outcome(target: Target, request: Request, results: Path) -> Outcome:
-    """The user's results as requested; if there are none, at the largest scale that is complete."""
+    """The user's results as requested; if none, at the largest scale whose games are complete."""
     outcome = Outcome(target, request, results)
     if outcome.found or outcome.faults:
         return outcome
-    for other in map(Request, reversed(SCALES)):
+    for scale in reversed(SCALES):
+        other = begun_games(target, Request(scale), results)
         marks = [need.measurement.mark(results) for need in wanted_by(target, other, results).needs]
         if marks and all(mark.exists() for mark in marks):
             return Outcome(target, other, results)

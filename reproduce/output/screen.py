@@ -45,7 +45,7 @@ def in_short(outcome: Outcome) -> str:
     if levels := extent(outcome.needs)["levels a game"]:
         may_differ = games[1:] or present("suite", outcome.data)[1:]
         parts.append(("up to " if may_differ else "") + counted(levels, "training level"))
-    return "; ".join([*parts, counted(outcome.seeds, "seed")])
+    return "; ".join([*parts, outcome.seeds_in_words])
 
 
 def beside_the_paper(layout: Layout, outcome: Outcome) -> str:
@@ -58,7 +58,7 @@ def beside_the_paper(layout: Layout, outcome: Outcome) -> str:
 
 def evidence(outcome: Outcome) -> str:
     """What a result rests on, and its verdicts."""
-    text = counted(outcome.seeds, "seed")
+    text = outcome.seeds_in_words
     if reason := outcome.target.too_short(outcome.request):
         return f"{text} and tests no claim ({reason})"
     if outcome.is_small:

@@ -15,7 +15,7 @@ from reproduce.model.claims import FEWEST_UNITS, Comparison, Verdict
 from reproduce.model.frames import present
 from reproduce.model.request import Request
 from reproduce.output.outcome import Outcome
-from reproduce.output.scope import anchor, counted, extent, wrapped
+from reproduce.output.scope import anchor, extent, wrapped
 from reproduce.papers import blind_audit
 from reproduce.papers.catalogue import TARGETS
 from reproduce.papers.checks.released import RELEASED
@@ -52,7 +52,7 @@ def verdict(outcome: Outcome, words: str, written_for: str) -> Verdict:
 
 
 def link_to(outcome: Outcome, results_page: str) -> str:
-    return f"[{counted(outcome.seeds, 'seed')}]({results_page}#{anchor(outcome.target)})"
+    return f"[{outcome.seeds_in_words}]({results_page}#{anchor(outcome.target)})"
 
 
 def with_interval(part: Comparison, spec: str, sign: int = 1) -> str:

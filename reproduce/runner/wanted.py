@@ -34,7 +34,8 @@ def wanted_by(target: Target, request: Request, results: Path = NOWHERE) -> Want
     ]
     for need, job in zip(needs, settle(jobs, request, results), strict=True):
         need.measurement = job
-    if (target.tables or target.claims) and not target.measures_blind_play:
+    uses_blind_play = target.tables or target.claims or target.draws_blind_play
+    if uses_blind_play and not target.measures_blind_play:
         checks = list(blind_check.checks(needs, request))
     for need in needs + checks:
         need.measurement = or_stored(need.measurement, results)

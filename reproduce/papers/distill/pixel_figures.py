@@ -1,5 +1,7 @@
 """Figures 6, 7 and 9 to 17: the pixel agents' curves, scores, saliency maps and embeddings."""
 
+import textwrap
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -19,6 +21,8 @@ from reproduce.papers import plots
 from reproduce.papers.distill import pixel_runs as runs
 from reproduce.papers.distill.pixel_runs import NETWORKS, games_in
 
+figure_alone = partial(runs.target, draws_blind_play=True)
+
 
 def log_needs(request: Request) -> Iterator[Need]:
     for student in runs.students(request):
@@ -32,6 +36,12 @@ def by_task(data: pd.DataFrame, kind: str, split: str) -> pd.DataFrame:
     return rows.assign(game=rows["task"].map(game_name)) if len(rows) else rows
 
 
+def marked(title: str, data: pd.DataFrame, game: str, *networks: str) -> str:
+    """With a second line, if these networks are not known to have learnt the game."""
+    reason = runs.excuse(data, game, *networks)
+    return f"{title}\n{textwrap.fill(f'({reason})', 24)}" if reason else title
+
+
 def curve_panel(axes: Axes, data: pd.DataFrame, game: str) -> None:
     for index, network in enumerate(NETWORKS):
         rows = where(by_task(data, "curves", "train"), game=game, network=network)
@@ -39,6 +49,8 @@ def curve_panel(axes: Axes, data: pd.DataFrame, game: str) -> None:
             plots.curve(axes, rows.assign(step=rows["step"] / rows["tasks"]), network, index, index)
     if not axes.lines:
         axes.text(0.5, 0.5, "no training episode ended", ha="center", transform=axes.transAxes)
+    elif len(blind := runs.blind_play(data, game)):
+        axes.axhline(blind.mean(), color="0.4", ls=":", label="blind play")
     axes.set(title=game, xlabel="agent steps on each task", ylabel="return (mean ± sd)")
 
 
@@ -137,13 +149,25 @@ def overlay_needs(request: Request) -> Iterator[Need]:
 
 
 def draw_overlays(data: pd.DataFrame) -> Figure:
-    columns = {}
+    """A block for the Atari games, and one for Procgen's."""
+    suites = defaultdict[bool, dict[str, pd.DataFrame]](dict)
     for game in games_in(data):
-        for state in present("state", data, game=game):
-            columns[f"{game}, state {state + 1}"] = where(data, game=game, state=state)
-    figure = Figure((max(6.4, 1.8 * len(columns)), 6.2), layout="constrained")
-    plots.overlays(figure, columns)
+        for state in (states := present("state", data, game=game)):
+            title = f"{game}, state {state + 1}" if len(states) > 1 else game
+            title = marked(title, data, game, *NETWORKS)
+            suites[game in RANGES][title] = where(data, game=game, state=state)
+    width = max(6.4, 1.8 * max(map(len, suites.values())))
+    figure = Figure((width, 6.2 * len(suites)), layout="constrained")
+    blocks = figure.subfigures(len(suites), squeeze=False)[:, 0]
+    for block, columns in zip(blocks, suites.values(), strict=True):
+        plots.overlays(block, columns)
     return figure
+
+
+def draw_embeddings(game: str, data: pd.DataFrame) -> Figure:
+    titles = {network: marked(f"{game}: {network}", data, game, network) for network in NETWORKS}
+    points = where(data, kind="pixel_embedding")
+    return plots.embeddings(points, game, ["tsne", "pls"], "network", titles)
 
 
 def embedding(number: int, game: str) -> Target:
@@ -152,11 +176,8 @@ def embedding(number: int, game: str) -> Target:
             yield runs.need(pixel_embedding, *pair, states=runs.settings(request, game).states)
 
     name = game_name(game)
-    titles = {network: f"{name}: {network}" for network in NETWORKS}
-    draw = partial(
-        plots.embeddings, game=name, methods=["tsne", "pls"], column="network", titles=titles
-    )
-    return runs.target(f"figure{number}", f"t-SNE and PLS on {name}", needs, figure=draw)
+    draw = partial(draw_embeddings, name)
+    return figure_alone(f"figure{number}", f"t-SNE and PLS on {name}", needs, figure=draw)
 
 
 TARGETS = [
@@ -184,8 +205,8 @@ TARGETS = [
             ),
         ],
     ),
-    runs.target("figure9", "training curves on pixel games", log_needs, figure=draw_all_curves),
-    runs.target("figure10", "saliency maps", overlay_needs, figure=draw_overlays),
+    figure_alone("figure9", "training curves on pixel games", log_needs, figure=draw_all_curves),
+    figure_alone("figure10", "saliency maps", overlay_needs, figure=draw_overlays),
     embedding(7, "SpaceInvaders-v5"),
     embedding(11, "Breakout-v5"),
     embedding(12, "Carnival-v5"),

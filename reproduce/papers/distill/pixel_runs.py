@@ -110,14 +110,19 @@ def excuse(data: pd.DataFrame, game: str, *networks: str) -> str | None:
 def over_games(
     label: str, games: Mapping[str, Comparison], data: pd.DataFrame, *networks: str
 ) -> Iterator[Comparison]:
-    """Each game's comparison is named after it, and is pooled if these networks learnt it."""
-    parts = {}
+    """Each game's comparison is named after it, and is pooled if these networks learnt it.
+
+    Atari and Procgen are pooled apart, since their students and their numbers of seeds differ.
+    """
+    suites: dict[str, dict[str, Comparison]] = {"Atari": {}, "Procgen": {}}
     for game, part in games.items():
         borrowed = part.paper is not None and ENV_IDS[game] == FRUITBOT
         name = f"{game} (against the paper's mean on Procgen)" if borrowed else game
         reason = excuse(data, game, *networks)
-        parts[game] = replace(part, label=f"{name}, {part.label}", excuse=reason)
-    return pooled(label, parts)
+        own = suites["Atari" if ENV_IDS[game] in ATARI else "Procgen"]
+        own[game] = replace(part, label=f"{name}, {part.label}", excuse=reason)
+    for suite, parts in suites.items():
+        yield from pooled(f"{suite}, {label}", parts)
 
 
 def score(data: pd.DataFrame, game: str, network: str) -> pd.Series:

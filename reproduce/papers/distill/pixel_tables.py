@@ -79,7 +79,7 @@ def finding(what: str, column: str, digits: int, paper: str, data: pd.DataFrame)
             expert, student = by_network(data, game, column)
             change = mean_interval((student - expert).dropna())
             changes.append(f"{change.text(f'+z,.{digits}f')} on {game}")
-    return f"The student's {what} minus its experts' is {' and '.join(changes)}, whereas {paper}."
+    return f"The student's {what} minus its experts': {'; '.join(changes)}. {paper}."
 
 
 def falls(what: str, column: str, data: pd.DataFrame) -> Iterator[Comparison]:
@@ -202,7 +202,7 @@ TARGETS = [
             ),
         ],
         finding=partial(
-            finding, "count of salient pixels", "pixels", 0, "the paper's students have fewer"
+            finding, "count of salient pixels", "pixels", 0, "The paper's students have fewer"
         ),
         beside_recorded=True,
     ),
@@ -220,7 +220,7 @@ TARGETS = [
             )
         ],
         finding=partial(
-            finding, "separability (%)", "all_features", 1, "the paper's students lead"
+            finding, "separability (%)", "all_features", 1, "The paper's students lead"
         ),
         beside_recorded=True,
     ),

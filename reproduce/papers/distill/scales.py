@@ -130,7 +130,7 @@ def cut_short(
     )
 
 
-# Small agents, which a CPU can train. docs/studies.md gives the reasons.
+# Small agents, which a CPU can train. docs/studies.md and docs/atari-study.md give the reasons.
 
 # Levels 201 to 248, less those on which one constant action scores more than 10, out of 40.
 ONE_KEY_LEVELS = {202, 205, 212, 213, 216, 217, 222, 226, 228, 230, 232, 238, 245}
@@ -235,7 +235,7 @@ PIXELS = {
         own={FRUITBOT: QUICK_FRUITBOT},
     ),
     "mini": row(
-        [FRUITBOT, BIGFISH],
+        [*ATARI, FRUITBOT, BIGFISH],
         SMALL_ATARI,
         SMALL_PROCGEN,
         own={FRUITBOT: SMALL_FRUITBOT, BIGFISH: SMALL_PROCGEN._replace(levels=bigfish_levels)},

@@ -9,7 +9,7 @@ from scipy import stats
 
 from reproduce.cli import main
 from reproduce.model.claims import Expected
-from reproduce.output.forecast import pooled_power
+from reproduce.output.forecast import pooled_power, suite_powers
 
 
 def plan(capsys, results, **options):
@@ -57,6 +57,13 @@ def test_hours_that_will_not_do(hours, message, tmp_path, capsys):
 )
 def test_the_plan_says_what_each_claim_could_show(options, said, tmp_path, capsys):
     assert said in " ".join(plan(capsys, tmp_path, **options).split())
+
+
+def test_each_suite_has_its_own_power_from_its_own_seeds():
+    pong, bigfish = Expected(1.0, 2.0), Expected(2.0, 1.0)
+    seeds = {"Pong-v5": set(range(10)), "BigfishEasy-v0": set(range(5))}
+    found = suite_powers({"Pong-v5": pong, "BigfishEasy-v0": bigfish}, seeds, 1)
+    assert set(found) == {pooled_power([pong], 10), pooled_power([bigfish], 5)}
 
 
 def test_the_power_is_that_of_simulated_studies():

@@ -10,10 +10,11 @@ from reproduce.measures import store
 from reproduce.model.request import Request
 from reproduce.output.outcome import Outcome
 from reproduce.output.recorded import recorded_request
+from reproduce.output.report import users_outcome
 from reproduce.output.screen import screen
 from reproduce.output.tables import as_cells
 from reproduce.papers.catalogue import require_games, select
-from reproduce.papers.distill.scales import BIGFISH
+from reproduce.papers.distill.scales import ATARI, BIGFISH
 from reproduce.runner.wanted import in_turn
 from tests.reproduce.support import names, runs, runs_of, store_rows
 
@@ -44,8 +45,18 @@ def test_bigfish_takes_in_order_the_levels_that_one_key_does_not_win():
 @pytest.mark.parametrize("scale", ["quick", "mini"])
 def test_the_results_on_a_scales_own_games_share_their_runs(scale):
     own = names("table2", "distill", scale=scale)
-    for name in ("table3", "figure6", "figure8", "figure9"):
+    for name in ("table3", "figure6", "figure9"):
         assert names(name, "distill", scale=scale) == own
+    assert names("figure8", "distill", scale=scale) == {name for name in own if "Easy" in name}
+
+
+def test_mini_has_one_student_a_seed_for_the_papers_five_atari_games():
+    trained = runs("table2", "distill", scale="mini")
+    students = [run for run in trained if run.after and run.env_id in ATARI]
+    assert [run.args.seed for run in students] == [1, 2, 3]
+    assert {tuple(expert.env_id for expert in run.after) for run in students} == {ATARI}
+    for number in (7, 11, 12, 13, 14):
+        assert runs(f"figure{number}", "distill", scale="mini")[-1].name == students[0].name
 
 
 def test_mini_has_runs_for_every_pixel_table_and_figure():
@@ -145,6 +156,18 @@ def test_small_agents_can_support_a_claim_but_not_contradict_it(request_, pixels
     assert (verdict.word + verdict.qualifier).startswith(said)
 
 
+def test_atari_and_procgen_are_pooled_apart_and_each_keeps_its_seeds(tmp_path):
+    outcome = made_up("table2", MINI, tmp_path, 1, scores=LEARNT, salient_pixels=FEWER)
+    parts = verdict_on("fewer important pixels", outcome).parts
+    assert [(part.label, part.interval().n) for part in parts if part.role == "decides"] == [
+        ("Atari, fall in salient pixels (%), pooled over 5 games", 3),
+        ("Procgen, fall in salient pixels (%), pooled over 2 games", 5),
+    ]
+    assert "This run (7 games; up to 8 training levels; 3 to 5 seeds)" in screen(
+        outcome, [tmp_path]
+    )
+
+
 def test_a_student_that_is_not_above_blind_play_gets_no_difference_or_verdict(tmp_path):
     request, scores = Request.parse("mini", "fruitbot"), LEARNT | {"student": [1.05] * 5}
     outcome = made_up("table2", request, tmp_path, 1, scores=scores, salient_pixels=FEWER)
@@ -153,6 +176,28 @@ def test_a_student_that_is_not_above_blind_play_gets_no_difference_or_verdict(tm
     assert "student − expert" not in outcome.markdown()
     assert "no result on Fruitbot (not above blind play: student)" in outcome.finding
     assert "student - - - - - - - - 50*" in " ".join(screen(outcome, [tmp_path]).split())
+
+
+def test_a_figure_marks_the_network_that_is_not_above_blind_play(tmp_path):
+    (target,), request = select("figure13", "distill"), Request("mini")
+    made_up("figure9", request, tmp_path, 1, scores=LEARNT | {"student": [1.05] * 5})
+    point = dict.fromkeys(["tsne_x", "tsne_y", "pls_x", "pls_y", "action"], 0)
+    (need,) = target.needs(request)
+    store_rows(need.measurement, [point | {"network": name} for name in LEARNT], tmp_path)
+    titles = [axes.get_title().split() for axes in Outcome(target, request, tmp_path).figure().axes]
+    assert [" ".join(title) for title in titles[:2]] == [
+        "Pong: expert",
+        "Pong: student (not above blind play: student)",
+    ]
+
+
+def test_the_report_finds_a_study_of_only_some_of_a_scales_games(tmp_path):
+    procgen = Request.parse("mini", "fruitbot easy, bigfish easy")
+    target = made_up("table2", procgen, tmp_path, 1, scores=LEARNT, salient_pixels=FEWER).target
+    outcome = users_outcome(target, Request(), tmp_path)
+    assert outcome.request == procgen
+    assert outcome.verdicts[0].word == "supported"
+    assert "2 of 7 games" in outcome.verdicts[0].qualifier
 
 
 def test_training_episodes_are_never_taken_for_a_score(tmp_path):
