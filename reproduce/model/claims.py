@@ -39,6 +39,7 @@ class Comparison:
     paper: float | None = None  # The same difference, from the paper's figures.
     strength: float = 1  # The share of that difference that agents as strong as ours would show.
     family: int = 1  # How many comparisons share one 5% chance of error.
+    suite: str = ""  # Atari or Procgen, where a claim is judged on each apart.
 
     @property
     def expected(self) -> float | None:

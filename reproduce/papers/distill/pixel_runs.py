@@ -74,7 +74,7 @@ def pairs(request: Request) -> Iterator[tuple[Run, Run]]:
 
 
 def first_pairs(request: Request, game: str) -> Iterator[tuple[Run, Run]]:
-    """Seed 1's first expert of one game, with its student; nothing if GAMES leaves the game out.
+    """The first seed's first expert of one game, with its student; nothing if GAMES omits it.
 
     A game that the scale does not usually run is trained for this, at the scale's settings.
     """
@@ -84,7 +84,7 @@ def first_pairs(request: Request, game: str) -> Iterator[tuple[Run, Run]]:
     if game in ATARI:
         usual = tuple(each for each in games(request) if each in ATARI) or ATARI[:2]
         group = usual if game in usual else ATARI
-    student = student_of(request, group, 1)
+    student = student_of(request, group, request.seeds(1)[0])
     yield next(teacher for teacher in student.after if teacher.env_id == game), student
 
 
@@ -119,8 +119,10 @@ def over_games(
         borrowed = part.paper is not None and ENV_IDS[game] == FRUITBOT
         name = f"{game} (against the paper's mean on Procgen)" if borrowed else game
         reason = excuse(data, game, *networks)
-        own = suites["Atari" if ENV_IDS[game] in ATARI else "Procgen"]
-        own[game] = replace(part, label=f"{name}, {part.label}", excuse=reason)
+        suite = "Atari" if ENV_IDS[game] in ATARI else "Procgen"
+        suites[suite][game] = replace(
+            part, label=f"{name}, {part.label}", excuse=reason, suite=suite
+        )
     for suite, parts in suites.items():
         yield from pooled(f"{suite}, {label}", parts)
 

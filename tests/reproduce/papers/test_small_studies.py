@@ -65,6 +65,11 @@ def test_mini_has_runs_for_every_pixel_table_and_figure():
         assert {run.args.encoder for run in experts} == {"small"}, name
 
 
+def test_a_figure_of_one_seed_takes_the_first_that_was_asked_for():
+    for name in ("figure10", "figure16"):
+        assert {run.args.seed for run in runs(name, "distill", scale="mini", seeds="6-7")} == {6}
+
+
 def test_games_picks_among_those_that_a_row_has_settings_for():
     table2 = select("table2", "distill")
     assert {run.env_id for run in runs_of(table2, Request.parse("mini", "bigfish"))} == {BIGFISH}
