@@ -1,6 +1,6 @@
 """Draws the manual's learning curves of experts and students, with a panel for each script.
 
-python docs/curves.py docs/distillation.png reproduce/recorded/runs/{rainbow,distill}*Fruitbot*
+python docs/curves.py docs/distillation.png runs/level1 runs/student
 python docs/curves.py docs/your-task-curves.png runs/expert? runs/student
 """
 

@@ -15,11 +15,15 @@ import torch
 from scipy import stats
 
 from algos import c51_pendulum_madelon, distill_pendulum_madelon
+from analysis.agents import load_pixel_agent
 from analysis.files import InputError, read_file, read_json, stop
+from analysis.play import is_atari
+from analysis.states import load_states
 from reproduce.commands.record import ROOT, verdict_words
 from reproduce.measures import store
 from reproduce.measures.lineage import has_its_runs
 from reproduce.measures.logs import curves
+from reproduce.measures.pixels import count_salient
 from reproduce.measures.runs import file_digests
 from reproduce.model.frames import per, where
 from reproduce.model.jobs import Measurement
@@ -73,7 +77,7 @@ def recompute(outcomes: Outcomes, root: Path, checked: list[str]) -> Iterator[st
 
 # Step 2
 
-REMEASURED = {"pendulum_separability", "pendulum_importance", "salient_pixels"}
+ON_THE_PENDULUM = {"pendulum_separability", "pendulum_importance"}
 TOLERANCE = 0.01  # Of a column's largest value. Processors round differently.
 
 
@@ -87,27 +91,50 @@ def changed_weights(jobs: list[Measurement], recorded: Path) -> Iterator[str]:
                 yield f"{folder.name}/{name} is not the file that was measured"
 
 
+Repeat = tuple[str, Measurement, pd.DataFrame, pd.DataFrame]  # Suite, job, recorded rows, new rows.
+
+
+def pendulum_repeats(jobs: list[Measurement], recorded: Path) -> Iterator[Repeat]:
+    for job in jobs:
+        if job.kind in ON_THE_PENDULUM and has_its_runs(job, recorded):
+            folders = [run.folder(recorded) for run in job.after]
+            now = job.function(*folders, cuda=False, **job.options)
+            yield "pendulum", job, store.read(job.mark(recorded))[0], now
+
+
+def pixel_repeats(jobs: list[Measurement], recorded: Path) -> Iterator[Repeat]:
+    """An expert's row of Table 2. There is no room to ship its student too."""
+    by_expert = {job.after[0].name: job for job in jobs if job.kind == "salient_pixels"}
+    for job in by_expert.values():
+        if (folder := job.after[0].folder(recorded)).exists():
+            states = load_states(folder, job.options["states"]).observations
+            now = count_salient(load_pixel_agent(folder, cuda=False), states, job.options["stride"])
+            then = where(store.read(job.mark(recorded))[0], network="expert")[now.columns]
+            yield "Atari" if is_atari(str(job.env_id)) else "Procgen", job, then, now
+
+
 def remeasure(outcomes: Outcomes, root: Path, checked: list[str]) -> Iterator[str]:
     recorded, jobs = root / "reproduce/recorded", measurements(outcomes)
     if changed := list(changed_weights(jobs, recorded)):
         yield from changed
         return
-    numbers, largest = {"pendulum": 0, "pixel": 0}, 0.0
-    for job in jobs:
-        if job.kind not in REMEASURED or not has_its_runs(job, recorded):
-            continue
-        folders = [run.folder(recorded) for run in job.after]
-        then = store.read(job.mark(recorded))[0].select_dtypes("number")
-        now = job.function(*folders, cuda=False, **job.options)[then.columns]
-        errors = (now.reset_index(drop=True) - then).abs().max(skipna=False) / then.abs().max()
+    numbers, largest = {"pendulum": 0, "Atari": 0, "Procgen": 0}, 0.0
+    for suite, job, then, now in [
+        *pendulum_repeats(jobs, recorded),
+        *pixel_repeats(jobs, recorded),
+    ]:
+        then = then.select_dtypes("number").reset_index(drop=True)
+        now = now[then.columns].reset_index(drop=True)
+        errors = (now - then).abs().max(skipna=False) / then.abs().max()
         if not errors.max(skipna=False) <= TOLERANCE:
             yield f"{job.name}: {errors.fillna(1).idxmax()} is off by {errors.max():.1%}"
-        numbers["pixel" if job.env_id else "pendulum"] += now.size
+        numbers[suite] += now.size
         largest = max(largest, errors.max())
     yield from (f"no {kind} weights are shipped" for kind, count in numbers.items() if not count)
+    counts = ", ".join(f"{count:,} {suite}" for suite, count in numbers.items())
     checked.append(
-        f"{numbers['pendulum']:,} numbers from pendulum weights and {numbers['pixel']} from pixel "
-        f"weights are within {largest:.3%} of the recorded; {TOLERANCE:.0%} is allowed"
+        f"the numbers that they give ({counts}) are within {largest:.3%} of the recorded; "
+        f"{TOLERANCE:.0%} is allowed"
     )
 
 

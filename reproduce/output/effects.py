@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from analysis import style
-from reproduce.model.claims import FEWEST_UNITS, Claim
+from reproduce.model.claims import FEWEST_UNITS, Claim, Comparison
 from reproduce.model.target import PAPERS
 from reproduce.output.outcome import Outcome
 
@@ -56,8 +56,8 @@ def reading(row: Row) -> str:
     return "too noisy" if all(min(r[1:]) <= 0 <= max(r[1:]) for r in row.ratios) else "mixed"
 
 
-def group_of(outcome: Outcome) -> str:
-    where = "games" if outcome.needs[0].measurement.env_id else "pendulum"
+def group_of(outcome: Outcome, part: Comparison) -> str:
+    where = part.suite or ("games" if outcome.needs[0].measurement.env_id else "pendulum")
     scale = "small agents" if outcome.is_small else "full scale"
     return f"{PAPERS[outcome.target.paper]}: {where}, {scale}"
 
@@ -82,7 +82,7 @@ def rows_of(outcomes: Iterable[Outcome]) -> dict[str, dict[str, Row]]:
                 ratio = tuple(value / part.expected for value in interval[:3])
                 if (key := f"{part.label} {ratio[0]:.9g}") not in shown:
                     shown.add(key)
-                    row = groups[group_of(outcome)].setdefault(name, Row([]))
+                    row = groups[group_of(outcome, part)].setdefault(name, Row([]))
                     row.ratios.append(ratio)
                     row.in_proportion |= part.strength != 1
     return groups

@@ -46,10 +46,12 @@ def precisions(runs: list[Run]) -> str:
     lower = [run for run in runs if "full_bfloat16" in run.switches]
     if len(lower) in (0, len(runs)):
         return "bfloat16" if lower else "float32"
-    seeds = defaultdict(set)
+    seeds, games = defaultdict(set), defaultdict(list)
     for run in lower:
-        seeds[run.env_id].add(run.args.seed)
-    named = "; ".join(f"{game} seeds {spans(own)}" for game, own in seeds.items())
+        seeds[str(run.env_id)].add(run.args.seed)
+    for game, own in seeds.items():
+        games[f"{'seeds' if len(own) > 1 else 'seed'} {spans(own)}"].append(game)
+    named = "; ".join(f"{', '.join(own)} {which}" for which, own in games.items())
     return f"bfloat16 for {named}, and otherwise float32"
 
 

@@ -13,7 +13,8 @@ from analysis.files import InputError
 from analysis.intervals import mean_interval
 from reproduce.model.claims import FEWEST_UNITS, Comparison, Verdict
 from reproduce.model.frames import present
-from reproduce.model.request import Request
+from reproduce.model.pooling import over_games
+from reproduce.model.request import Request, game_name
 from reproduce.output.outcome import Outcome
 from reproduce.output.scope import anchor, extent, wrapped
 from reproduce.papers import blind_audit
@@ -25,6 +26,9 @@ from reproduce.papers.cssc.runs import EASY, PPO, Suite
 from reproduce.papers.cssc.statistics import Arm, our_score, played
 from reproduce.papers.distill.pendulum_runs import own_returns, unseen_returns
 from reproduce.papers.distill.pendulum_tables import PUBLISHED
+from reproduce.papers.distill.pixel_runs import NETWORKS, excuse
+from reproduce.papers.distill.pixel_tables import by_network
+from reproduce.papers.distill.scales import ATARI
 
 Recorded = Mapping[str, Outcome]  # By key, such as distill/table1.
 
@@ -125,16 +129,47 @@ def released_settings(recorded: Recorded, results_page: str) -> str:
     )
 
 
+def by_suite(outcome: Outcome, words: str, written_for: list[str]) -> list[Comparison]:
+    """A claim's comparison pooled over Atari, and that over Procgen."""
+    parts = [p for p in verdict(outcome, words, "inconclusive").parts if "pooled" in p.label]
+    found = [(part.suite, part.verdict()) for part in parts]
+    wanted = list(zip(("Atari", "Procgen"), written_for, strict=True))
+    require(outcome, found == wanted, f"the verdicts {wanted}")
+    return parts
+
+
+def atari_games_learnt(outcome: Outcome) -> list[str]:
+    return [game for game in map(game_name, ATARI) if not excuse(outcome.data, game, *NETWORKS)]
+
+
 def pixels_go_the_other_way(recorded: Recorded) -> Finding:
     outcome = recorded["distill/table2"]
-    fall = verdict(outcome, "fewer important pixels", "inconclusive").parts[0]
-    require(outcome, fall.verdict() == "contradicted", "students to have more salient pixels")
-    require(outcome, {*present("game", outcome.data)} == {"Bigfish", "Fruitbot"}, "two games")
+    atari, procgen = by_suite(outcome, "fewer important pixels", ["contradicted", "contradicted"])
     return Finding(
         "Small, possibly undertrained students show the opposite saliency",
-        f"on BigFish and FruitBot they have {with_interval(fall, '.0f', -1)} percent more salient "
-        "pixels (whose blurring changes the output) than their experts, where the paper has fewer",
+        f"they have {with_interval(atari, '.0f', -1)} percent more salient pixels (whose blurring "
+        f"changes the output) than their experts on the {len(atari_games_learnt(outcome))} Atari "
+        f"games that both learn, and {with_interval(procgen, '.0f', -1)} percent more on Procgen, "
+        "where the paper has fewer",
         outcome,
+    )
+
+
+def atari_clusters(recorded: Recorded, results_page: str) -> str:
+    outcome = recorded["distill/table3"]
+    atari, _ = by_suite(outcome, "linear classification", ["supported", "inconclusive"])
+    rises = {}
+    for game in atari_games_learnt(outcome):
+        expert, student = by_network(outcome.data, game, "from_input")
+        rises[game] = student - expert
+    from_pixels = mean_interval(over_games(rises))
+    require(outcome, from_pixels.low > 0, "students' actions that are easier to predict")
+    return wrapped(
+        "On those Atari games, the student's features are more separable than its experts': the "
+        f"classifier gains {with_interval(atari, '.1f')} points, where the paper has "
+        f"{atari.paper:.1f}. But it also gains {from_pixels.text('.1f')} from raw pixels, so the "
+        "student's actions may just be easier to predict. On Procgen we detect no gain "
+        f"({link_to(outcome, results_page)})."
     )
 
 
@@ -221,7 +256,7 @@ def answer(recorded: Recorded) -> str:
     """In three sentences, for a reader who has seen nothing else."""
     verdict(recorded["distill/controls-link"], "generalise better", "inconclusive")
     verdict(recorded["checks/sensitivity"], "more separable than one agent", "inconclusive")
-    verdict(recorded["distill/table3"], "linear classification", "inconclusive")
+    by_suite(recorded["distill/table3"], "linear classification", ["supported", "inconclusive"])
     with_cssc = change(cssc_studies(recorded))
     opening = "We could not show that clustering by action is what makes agents generalise."
     if with_cssc in ("a gain", "mixed results"):
@@ -230,9 +265,10 @@ def answer(recorded: Recorded) -> str:
         f"**{opening}** On a pendulum task at full scale, a *student* distilled from *experts*, "
         "each trained on one *level* (one mix of distracting inputs), generalises to new levels "
         "and, by the paper's measure, clusters a little more, but ordinary training on the same "
-        "levels generalises better and clusters about as much. On Procgen games we ran only "
-        "small, possibly undertrained agents, which cannot refute either paper: our students show "
-        "no extra clustering, and the second paper's clustering loss, CSSC, "
+        "levels generalises better and clusters about as much. On video games we ran only "
+        "small, possibly undertrained agents, which cannot refute either paper: our students "
+        "cluster more than their experts on Atari but not on Procgen, and the second paper's "
+        "clustering loss, CSSC, "
         f"brings {with_cssc} on unseen levels."
     )
 
@@ -268,5 +304,5 @@ def findings(recorded: Recorded, results_page: str) -> str:
     for headline, rest, source in (finding(recorded) for finding in FINDINGS):
         link = link_to(source, results_page) if source else f"[audit]({results_page}#audit)"
         bullets.append(wrapped(f"- **{headline}:** {rest} ({link}).", "  "))
-    after = [released_settings(recorded, results_page), count_of_claims(recorded)]
-    return "\n\n".join(["\n".join(bullets), *after])
+    after = [passage(recorded, results_page) for passage in (atari_clusters, released_settings)]
+    return "\n\n".join(["\n".join(bullets), *after, count_of_claims(recorded)])

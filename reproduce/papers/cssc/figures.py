@@ -133,9 +133,9 @@ def components(number: int, game: str) -> Target:
     def needs(request: Request) -> Iterator[Need]:
         suite = EASY if HARD.row(request).games == () else HARD
         for env_id in request.games([game + suite.suffix], [game + suite.suffix]):
-            pair = suite.pair(request, env_id, 1)
+            pair = suite.pair(request, env_id, seed := request.seeds(1)[0])
             options = {"states": pair[0].args.saved_states}
-            yield Need(Measurement(principal_components, pair, options), [1])
+            yield Need(Measurement(principal_components, pair, options), [seed])
 
     titles = {"bigram": f"{game}: Rainbow + bigram CSSC", "base": f"{game}: Rainbow"}
     draw = partial(plots.embeddings, game=game, methods=["pca"], column="method", titles=titles)

@@ -153,7 +153,7 @@ def draw_overlays(data: pd.DataFrame) -> Figure:
     suites = defaultdict[bool, dict[str, pd.DataFrame]](dict)
     for game in games_in(data):
         for state in (states := present("state", data, game=game)):
-            title = f"{game}, state {state + 1}" if len(states) > 1 else game
+            title = f"{game}, state {state + 1:.0f}" if len(states) > 1 else game
             title = marked(title, data, game, *NETWORKS)
             suites[game in RANGES][title] = where(data, game=game, state=state)
     width = max(6.4, 1.8 * max(map(len, suites.values())))

@@ -6,7 +6,9 @@ import shutil
 import pytest
 
 from algos import c51_pendulum_madelon, distill_pendulum_madelon
+from analysis import saliency
 from reproduce.commands import verify
+from reproduce.output.outcome import recorded_outcomes
 from tests.support import ROOT, make
 
 
@@ -28,6 +30,10 @@ def test_shipped_runs_name_no_folder_of_the_machine_that_trained_them():
     assert configs
     for config in configs:
         assert '"/' not in config.read_text(), config
+
+
+def test_shipped_runs_take_at_most_10_mb():
+    assert 0 < sum(file.stat().st_size for file in ROOT.glob("reproduce/recorded/runs/*/*")) <= 10e6
 
 
 @pytest.mark.slow
@@ -59,6 +65,17 @@ def test_changed_weights_are_named(script, root, capsys):
     file = min(root.glob(f"reproduce/recorded/runs/{script}-*/model.safetensors"))
     file.write_bytes(file.read_bytes()[:-4] + bytes(4))
     assert f"{file.parent.name}/{file.name} is not" in failure(verify.remeasure, root, capsys)
+
+
+@pytest.mark.slow
+def test_a_changed_metric_is_noticed_on_atari(monkeypatch):
+    count = saliency.salient_pixel_count
+    monkeypatch.setattr(saliency, "salient_pixel_count", lambda maps: count(maps) + 100)
+    (outcome,) = [own for key, own in recorded_outcomes().items() if key == "distill/table2"]
+    atari = [job for job in verify.measurements({"": outcome}) if job.env_id == "Breakout-v5"]
+    monkeypatch.setattr(verify, "changed_weights", lambda *given: [])
+    monkeypatch.setattr(verify, "measurements", lambda outcomes: atari)
+    assert re.match(r"salient_pixels-\w+: pixels is off by", next(verify.remeasure({}, ROOT, [])))
 
 
 @pytest.mark.slow

@@ -69,8 +69,7 @@ def test_one_that_edited_code_made_stays_stale(released):
 @pytest.mark.slow
 def test_the_shipped_weights_play_the_returns_that_were_converted():
     jobs = [job for job in in_turn(TARGETS, REQUEST, store.RECORDED) if job.kind == "level_returns"]
-    student, expert = [job for job in jobs if has_its_runs(job, store.RECORDED)]
-    for job, mean in ((student, -2.72656), (expert, -1.35938)):
-        now = job.function(job.after[0].folder(store.RECORDED), cuda=False, **job.options)
-        # Another processor's rounding may change a few episodes.
-        assert now["return"].mean() == pytest.approx(mean, abs=0.2)
+    (job,) = [job for job in jobs if has_its_runs(job, store.RECORDED)]
+    now = job.function(job.after[0].folder(store.RECORDED), cuda=False, **job.options)
+    # Another processor's rounding may change a few episodes.
+    assert now["return"].mean() == pytest.approx(-1.35938, abs=0.2)

@@ -49,8 +49,12 @@ def test_a_sentence_is_refused_when_its_verdict_has_changed():
 def test_an_effect_is_drawn_once_as_a_multiple_of_the_papers():
     (target,) = select("table2", "distill")
     outcome = Outcome(target, recorded_request(target), store.RECORDED)
-    (rows,) = rows_of([outcome, outcome]).values()
-    (row,) = rows.values()
+    groups = rows_of([outcome, outcome])
+    assert list(groups) == [
+        "Distillation paper: Atari, small agents",
+        "Distillation paper: Procgen, small agents",
+    ]
+    (row,) = groups["Distillation paper: Procgen, small agents"].values()
     assert reading(row) == "the opposite"
     # Our students have 25.1% [14.9, 35.3] more pixels, and the paper's 28.3% fewer.
     assert row.ratios == [pytest.approx((-0.887, -1.247, -0.527), abs=0.002)]
