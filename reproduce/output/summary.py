@@ -165,10 +165,10 @@ def atari_clusters(recorded: Recorded, results_page: str) -> str:
     from_pixels = mean_interval(over_games(rises))
     require(outcome, from_pixels.low > 0, "students' actions that are easier to predict")
     return wrapped(
-        "On those Atari games, the student's features are more separable than its experts': the "
-        f"classifier gains {with_interval(atari, '.1f')} points, where the paper has "
-        f"{atari.paper:.1f}. But it also gains {from_pixels.text('.1f')} from raw pixels, so the "
-        "student's actions may just be easier to predict. On Procgen we detect no gain "
+        f"On Atari ({', '.join(rises)}), the student's features are more separable than its "
+        f"experts': the classifier gains {with_interval(atari, '.1f')} points, where the paper has "
+        f"{atari.paper:.1f}. But given raw pixels instead, it gains {from_pixels.text('.1f')}, so "
+        "the student's actions may just be easier to predict. On Procgen we detect no gain "
         f"({link_to(outcome, results_page)})."
     )
 
@@ -267,8 +267,8 @@ def answer(recorded: Recorded) -> str:
         "and, by the paper's measure, clusters a little more, but ordinary training on the same "
         "levels generalises better and clusters about as much. On video games we ran only "
         "small, possibly undertrained agents, which cannot refute either paper: our students "
-        "cluster more than their experts on Atari but not on Procgen, and the second paper's "
-        "clustering loss, CSSC, "
+        "cluster more than their experts on Atari, perhaps only because their actions are simpler, "
+        "but not on Procgen, and the second paper's clustering loss, CSSC, "
         f"brings {with_cssc} on unseen levels."
     )
 

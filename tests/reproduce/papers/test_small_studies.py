@@ -221,7 +221,8 @@ def test_the_default_scale_is_shown_beside_the_recorded_result(tmp_path):
     assert "1873" not in own
     shown = " ".join(screen(outcome, [tmp_path]).split())
     assert "The paper expert 239 148 331 616 2583 1497 727 2628 - student 70 68" in shown
-    assert re.search(r"Recorded \(Bigfish, Fruitbot; .*; 5 seeds\) expert( -){6} 2433 - 18", shown)
+    assert re.search(r"Recorded \(7 games; .*; 3 to 5 seeds\) expert 3162 3359 4753\* ", shown)
+    assert re.search(r"student 4309 3615 5075\* 4369\* 4878 - 3058 - 2333", shown)
     assert re.search(r"This run \(Fruitbot; .*; 1 seed\) expert( -){8} 100 student", shown)
     assert re.search(r"Finding \(recorded\): [^.]* \+459 \[\+272, \+647\] on Fruitbot", shown)
     assert "Trust: this run has 1 seed and tests no claim" in shown
