@@ -937,7 +937,12 @@ def make_pool(env_id: str, count: int, seed: Sequence[int], options: dict[str, A
     # EnvPool's own seed + i would make neighbouring runs share their streams.
     seeds = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
     sizes = {"num_envs": count, "num_threads": min(count, torch.get_num_threads())}
-    return envpool.make_gymnasium(env_id, env_seed=seeds, **sizes, **options)
+    # The pool's threads inherit flush-to-zero, under which a few Procgen episodes play differently.
+    was_flushing = sys.float_info.min / 2 == 0
+    torch.set_flush_denormal(False)
+    pool = envpool.make_gymnasium(env_id, env_seed=seeds, **sizes, **options)
+    torch.set_flush_denormal(was_flushing)
+    return pool
 
 
 def require_an_update(steps: int, learning_starts: int, frequency: int) -> None:
