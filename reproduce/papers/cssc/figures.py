@@ -19,6 +19,7 @@ from reproduce.model.target import Need, Target
 from reproduce.papers import plots
 from reproduce.papers.cssc import claims, published, runs
 from reproduce.papers.cssc.runs import ALL, ATARI, BIGRAM, EASY, HARD, PPO, SPLITS, Suite, curves_of
+from reproduce.papers.cssc.scales import SCALES
 from reproduce.papers.cssc.statistics import Arm, floor_and_range, normalised, raw
 
 UNIGRAM = ("base", "unigram")
@@ -131,7 +132,7 @@ def draw_figure5(data: pd.DataFrame) -> Figure:
 
 def components(number: int, game: str) -> Target:
     def needs(request: Request) -> Iterator[Need]:
-        suite = EASY if HARD.row(request).games == () else HARD
+        suite = EASY if SCALES[request.scale].components_mode == "easy" else HARD
         for env_id in request.games([game + suite.suffix], [game + suite.suffix]):
             pair = suite.pair(request, env_id, seed := request.seeds(1)[0])
             options = {"states": pair[0].args.saved_states}

@@ -55,6 +55,7 @@ class Scale(NamedTuple):
     ppo: Runs = Runs()
     shuffled: Runs = TEN_LEVELS  # Our control.
     modes: tuple[str, ...] = ("easy", "hard")  # Those that Table 2 and Figure 2 train.
+    components_mode: str = "hard"  # That of Figures 6 and 9 to 11.
     feature_states: int = 4_900  # This and the next two are for our control on features.
     saliency_maps: int = 1_000
     saliency_stride: int = 1
@@ -134,10 +135,15 @@ SCALES = {
     ),
     "mini": Scale(
         easy=MINI_RAINBOW,
-        hard=MINI_RAINBOW._replace(games=()),
-        atari=Runs((), 3, 500_000, SMALL_RAINBOW | {"max_episode_steps": 27_000}),
+        hard=MINI_RAINBOW._replace(seeds=4),
+        atari=Runs(
+            games=(*ATARI, "SpaceInvaders"),
+            seeds=3,
+            steps=500_000,
+            flags=SMALL_RAINBOW | {"max_episode_steps": 27_000},
+        ),
         ppo=MINI_PPO,
-        modes=("easy",),
+        components_mode="easy",
         feature_states=1_000,
         saliency_maps=64,
         saliency_stride=2,

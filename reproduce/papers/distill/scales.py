@@ -1,13 +1,14 @@
 """How much of the distillation paper each SCALE runs: a row of settings for each."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from analysis.files import stop
 
 ATARI = ("Breakout-v5", "Pong-v5", "VideoPinball-v5", "Carnival-v5", "SpaceInvaders-v5")
 PROCGEN = ("CoinrunEasy-v0", "BigfishEasy-v0", "JumperEasy-v0")
-BIGFISH = "BigfishEasy-v0"
+COINRUN, BIGFISH, JUMPER = PROCGEN
 FRUITBOT = "FruitbotEasy-v0"  # Not one of the paper's games, but small experts learn it reliably.
 
 
@@ -135,12 +136,15 @@ def cut_short(
 # Levels 201 to 248, less those on which one constant action scores more than 10, out of 40.
 ONE_KEY_LEVELS = {202, 205, 212, 213, 216, 217, 222, 226, 228, 230, 232, 238, 245}
 BIGFISH_LEVELS = [level for level in range(201, 249) if level not in ONE_KEY_LEVELS]
+# From 201 on, those whose goal no constant action reaches, and random play in 1 to 16 of 32 tries.
+COINRUN_LEVELS = [212, 213, 238, 257, 278, 338, 345, 385, 392, 407, 420, 428]
+JUMPER_LEVELS = [201, 203, 216, 224, 226, 227, 229, 232, 239, 241, 242, 243]
 
 
-def bigfish_levels(seed: int) -> list[int]:
-    if seed > (most := len(BIGFISH_LEVELS) // 4):
-        stop(f"SCALE=mini has BigFish levels for {most} seeds: for more, set GAMES=fruitbot")
-    return BIGFISH_LEVELS[4 * seed - 4 : 4 * seed]
+def four_levels(game: str, levels: list[int], seed: int) -> list[int]:
+    if seed > (most := len(levels) // 4):
+        stop(f"SCALE=mini has {game} levels for {most} seeds: for more, set GAMES=fruitbot")
+    return levels[4 * seed - 4 : 4 * seed]
 
 
 SMALL_FRUITBOT = Game(
@@ -238,7 +242,16 @@ PIXELS = {
         [*ATARI, FRUITBOT, BIGFISH],
         SMALL_ATARI,
         SMALL_PROCGEN,
-        own={FRUITBOT: SMALL_FRUITBOT, BIGFISH: SMALL_PROCGEN._replace(levels=bigfish_levels)},
+        own={
+            FRUITBOT: SMALL_FRUITBOT,
+            BIGFISH: SMALL_PROCGEN._replace(levels=partial(four_levels, "BigFish", BIGFISH_LEVELS)),
+            COINRUN: SMALL_PROCGEN._replace(
+                levels=partial(four_levels, "CoinRun", COINRUN_LEVELS), seeds=3
+            ),
+            JUMPER: SMALL_PROCGEN._replace(
+                levels=partial(four_levels, "Jumper", JUMPER_LEVELS), seeds=3
+            ),
+        },
     ),
     "core": row(
         FEW_GAMES,
