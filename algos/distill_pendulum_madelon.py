@@ -1,6 +1,7 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["numpy>=2", "safetensors", "tensorboard", "torch>=2.11", "tqdm", "tyro>=1"]
+# dependencies = ["numpy>=2", "pydantic>=2", "safetensors", "tensorboard", "torch>=2.11", "tqdm",
+#                 "tyro>=1.0.17"]
 # ///
 """Distil pendulum experts into one student for each repetition, a stack of P students at once.
 
@@ -12,10 +13,7 @@ that level's expert's atom distributions on states from that level's buffer.
     python distill_pendulum_madelon.py --experts experts
 """
 
-import ast
 import csv
-import ctypes
-import errno
 import fcntl
 import hashlib
 import itertools
@@ -23,113 +21,94 @@ import json
 import math
 import os
 import re
+import shutil
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from functools import partial
-from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Self
+from typing import Annotated, Any, BinaryIO, ClassVar, NamedTuple, Self
+from unittest.mock import patch
 
 import numpy as np
 import safetensors.torch
 import torch
 import torch.nn.functional as F
 import tyro
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
+from numpy.random import Generator
+from pydantic import ConfigDict, Field
+from pydantic.dataclasses import dataclass
 from torch import Tensor, nn
+from torch.optim import Adam
+from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+VERSION = 1  # Goes up whenever the same flags learn differently.
+
+PositiveInt = Annotated[int, Field(gt=0, le=2**31 - 1)]
+NonNegativeInt = Annotated[int, Field(ge=0, le=2**31 - 1)]
+PositiveFloat = Annotated[float, Field(gt=0, le=2**31 - 1)]
+NonNegativeFloat = Annotated[float, Field(ge=0, le=2**31 - 1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 EPISODE = 200  # Steps.
 Policy = Callable[[np.ndarray], np.ndarray]  # For P agents, observations [P, B, 30] -> [P, B].
 
 
-@dataclass
+@dataclass(config=ConfigDict(extra="forbid", allow_inf_nan=False))
 class Args:
     algorithm: ClassVar[str] = "distill_pendulum_madelon"
 
     # The population
-    experts: tuple[Path, ...]
-    """run folders of c51_pendulum_madelon.py; each repetition in them gets a student"""
-    levels: tuple[int, ...] | None = None
-    """level numbers to distil; by default all that the experts cover"""
-    mix_levels: bool = False
-    """a control: fill each batch equally from all the levels' buffers, as a joint agent's mixes"""
-    seed: int = 1
-    """seed of the students' randomness, which also depends on their repetition"""
-    total_timesteps: int = 25_000
-    """agent steps that a student takes on each level"""
-    eval_frequency: int = 1_000
-    """agent steps on each level between evaluations; 0 evaluates only at the end"""
+    experts: tuple[Path, ...]  # run folders of c51_pendulum_madelon.py; a repetition gets a student
+    levels: tuple[NonNegativeInt, ...] | None = None  # those to distil; by default all the experts'
+    mix_levels: bool = False  # a control: fill each batch from all levels, as a joint agent does
+    seed: NonNegativeInt = 1  # seed of the students' randomness, together with their repetition
+    total_timesteps: PositiveInt = 25_000  # agent steps that a student takes on each level
+    eval_frequency: NonNegativeInt = 1_000  # agent steps on each level per evaluation; 0 for none
+    stack_size: PositiveInt = 20  # students trained at once; it bounds memory and changes rounding
 
     # Learning
-    learning_rate: float = 5e-3
-    """Adam's step size"""
-    buffer_size: int = 50_000
-    """states in each level's buffer"""
-    batch_size: int = 128
-    """states in a student's update"""
-    learning_starts: int = 500
-    """agent steps on every level before the first update"""
-    train_frequency: int = 4
-    """agent steps between updates; the paper's Algorithm 1 shows 1, its released code uses 4"""
-    end_e: float = 0.01
-    """probability of a random action, constant throughout"""
-    feature_coef: float = 0.0
+    learning_rate: PositiveFloat = 5e-3  # Adam's step size
+    buffer_size: PositiveInt = 50_000  # states in each level's buffer
+    batch_size: Annotated[int, Field(gt=0, le=16_384)] = 128  # states in a student's update
+    learning_starts: NonNegativeInt = 500  # agent steps on every level before the first update
+    train_frequency: PositiveInt = 4  # agent steps per update; Algorithm 1 has 1, released code 4
+    end_e: Fraction = 0.01  # probability of a random action, constant throughout
+    feature_coef: NonNegativeFloat = 0.0
     """weight of the squared error to the expert's features; 0.01 in the released settings"""
 
-    # The device
-    cuda: bool = True
-    """use a GPU if there is one"""
-    require_cuda: bool = False
-    """stop if there is no usable GPU, instead of training on the CPU"""
-    stack_size: int = 20
-    """students trained at the same time, which bounds memory; it can change rounding"""
-
-    # The run folder and the logs
-    run_dir: Path | None = None
-    """the run folder; by default under runs/, named after the settings and this file"""
-    exp_name: str = algorithm
-    """a name for the experiment, which goes into the default run folder's"""
-    checkpoint_seconds: float = 900
-    """seconds between checkpoints"""
-    keep_checkpoint: bool = False
-    """keep the last checkpoint, so that the same command with more steps goes on from it"""
-    allow_edited_script: bool = False
-    """accept a --run-dir that another version of this file wrote, and resume it"""
-    track: bool = False
-    """mirror the logs to Weights & Biases (needs the wandb package)"""
-    wandb_project_name: str = "action-clusters"
-    """the Weights & Biases project"""
-    wandb_entity: str | None = None
-    """the Weights & Biases team"""
+    # The device and the run folder
+    cuda: bool = False  # use a GPU if there is one; so small a network gains little from it
+    run_dir: Path | None = None  # by default under runs/, named after the settings and the code
+    exp_name: str = algorithm  # goes into the default run folder's name
+    checkpoint_seconds: NonNegativeFloat = 900  # seconds between checkpoints
+    keep_checkpoint: bool = False  # keep the last checkpoint, so that --resume-from can go on
+    resume_from: Path | None = None  # start from this run's checkpoint, as a new run
+    track: bool = False  # mirror the logs to Weights & Biases
+    wandb_project_name: str = "action-clusters"  # the Weights & Biases project
+    wandb_entity: str | None = None  # the Weights & Biases team
 
     def __post_init__(self) -> None:
-        check_range(self, "positive", "total_timesteps", "learning_rate", "buffer_size")
-        check_range(self, "positive", "train_frequency", "stack_size", batch_size=16_384)
-        check_range(self, "0 or more", "seed", "learning_starts", "feature_coef", "eval_frequency")
-        check_range(self, "share", "end_e")
-        if self.total_timesteps % EPISODE or self.eval_frequency % EPISODE:
-            stop(f"--total-timesteps and --eval-frequency count whole episodes of {EPISODE} steps")
-        require_an_update(self.total_timesteps, self.learning_starts, self.train_frequency)
         if not self.experts:
-            stop("--experts needs at least one run folder")
+            sys.exit("error: --experts needs at least one run folder")
+        self.experts = tuple(folder.expanduser() for folder in self.experts)
         if self.levels is not None and not 0 < len(set(self.levels)) == len(self.levels):
-            stop(f"--levels takes distinct numbers, not {list(self.levels)}")
-        self.experts = tuple(Path(folder).expanduser() for folder in self.experts)
+            sys.exit(f"error: --levels takes distinct numbers, not {list(self.levels)}")
+        if self.total_timesteps % EPISODE or self.eval_frequency % EPISODE:
+            sys.exit(f"error: --total-timesteps and --eval-frequency go in steps of {EPISODE}")
+        require_an_update(self.total_timesteps, self)
 
 
-# Network: the students' is the same as their experts'
-
-
+# Network ------------------------------------------------------------------------------------------
 class StackedC51(nn.Module):
     """P independent 30-32-32 networks, with atoms for each of 3 actions.
 
-    Activations keep the batch last, where sums and softmaxes over so few atoms vectorise best.
+    Every weight's first dimension is P. Activations keep the batch last, where sums and softmaxes
+    over so few atoms vectorise best.
     """
 
     support: Tensor
@@ -138,15 +117,17 @@ class StackedC51(nn.Module):
         """`atoms` is --v-min, --v-max and --n-atoms."""
         super().__init__()
         self.register_buffer("support", torch.linspace(*atoms), persistent=False)
-        self.n_atoms = n = len(self.support)
-        self.mass_and_mean = np.stack([np.ones(n), np.linspace(*atoms)], dtype=np.float32)
-        self.w1, self.w2, self.w3, self.b1, self.b2, self.b3 = (
-            nn.Parameter(torch.zeros(agents, *shape))
-            for shape in [(32, 30), (32, 32), (n * 3, 32), (32, 1), (32, 1), (n * 3, 1)]
-        )
+        self.n_atoms = len(self.support)
+        self.mass_and_mean = np.array([np.ones(self.n_atoms), np.linspace(*atoms)], np.float32)
+        self.w1 = nn.Parameter(torch.zeros(agents, 32, 30))
+        self.w2 = nn.Parameter(torch.zeros(agents, 32, 32))
+        self.w3 = nn.Parameter(torch.zeros(agents, self.n_atoms * 3, 32))
+        self.b1 = nn.Parameter(torch.zeros(agents, 32, 1))
+        self.b2 = nn.Parameter(torch.zeros(agents, 32, 1))
+        self.b3 = nn.Parameter(torch.zeros(agents, self.n_atoms * 3, 1))
 
     @torch.no_grad()
-    def initialise(self, rngs: Sequence[np.random.Generator]) -> Self:
+    def initialise(self, rngs: Sequence[Generator]) -> Self:
         """Glorot-uniform weights, each agent's from its own generator."""
         for layer in (self.w1, self.w2, self.w3):
             weights = np.stack([rng.uniform(-1, 1, layer.shape[1:]) for rng in rngs])
@@ -173,8 +154,9 @@ class StackedC51(nn.Module):
         return logits.sub_(logits.amax(1, keepdim=True)).mul_(math.log2(math.e)).exp2_()
 
     def greedy_policy(self) -> Policy:
-        """Valid until the next update. It is in NumPy, where a call costs several times less."""
-        w1, w2, w3, b1, b2, b3 = (layer.numpy(force=True) for layer in self.parameters())
+        """`forward`'s best action, in NumPy, whose calls cost less. Valid until the next update."""
+        layers = self.w1, self.w2, self.w3, self.b1, self.b2, self.b3
+        w1, w2, w3, b1, b2, b3 = (layer.numpy(force=True) for layer in layers)
 
         def policy(observations: np.ndarray) -> np.ndarray:
             hidden = np.maximum(w1 @ observations.mT + b1, 0)
@@ -185,134 +167,186 @@ class StackedC51(nn.Module):
         return policy
 
 
-# Loss
+def build_network(args: Args, agents: int, atoms: Sequence[Any]) -> StackedC51:
+    return StackedC51(agents, atoms)
+
+
+# Losses -------------------------------------------------------------------------------------------
+class LabelledBatch(NamedTuple):
+    observations: Tensor  # [P, B, 30].
+    expert_probs: Tensor  # [P, atoms, actions, B].
+    expert_features: Tensor  # [P, 32, B].
+
+
+def auxiliary_loss(
+    network: StackedC51, features: Tensor, batch: LabelledBatch, args: Args
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """A term to add to each student's loss, [P], and metrics to log. The paper has none.
+
+    `features` [P, B, 32] is the second hidden layer. The expert's actions, [P, B], are
+    `torch.einsum("z,pzab->pba", network.support, batch.expert_probs).argmax(2)`.
+    """
+    return features.new_zeros(len(features)), {}
+
+
+@torch.no_grad()
+def label_states(expert: StackedC51, observations: Tensor) -> LabelledBatch:
+    features = expert.features(observations)
+    odds = expert.odds(features)
+    return LabelledBatch(observations, odds.mul_(odds.sum(1, keepdim=True).reciprocal_()), features)
 
 
 def distillation_loss(
-    student: StackedC51,
-    expert: StackedC51,
-    observations: Tensor,
-    feature_coef: float,
-    mix: Callable[[Tensor], Tensor] | None = None,
-) -> Tensor:
-    """Cross-entropy to the expert's atoms, summed over actions. [P, B, 30] -> batch means [P].
-
-    With `mix`, there are several experts for each student, and it merges their batches.
-    """
-    with torch.no_grad():
-        expert_features = expert.features(observations)
-        odds = expert.odds(expert_features)
-        wanted = odds.mul_(odds.sum(1, keepdim=True).reciprocal_())
-    if mix:
-        observations = mix(observations.mT).mT
-        expert_features, wanted = mix(expert_features), mix(wanted)
-    features = student.features(observations)
-    loss = -(wanted * student.logits(features).log_softmax(1)).sum((1, 2, 3))
-    if feature_coef:
-        loss = loss + feature_coef * (features - expert_features).square().sum((1, 2))
-    return loss / observations.shape[1]
+    student: StackedC51, batch: LabelledBatch, args: Args, auxiliary_loss: Callable = auxiliary_loss
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """Each student's cross-entropy to its expert's atoms, summed over actions, [P]; and metrics."""
+    features = student.features(batch.observations)
+    losses = -(batch.expert_probs * student.logits(features).log_softmax(1)).sum((1, 2, 3))
+    if args.feature_coef:
+        feature_errors = (features - batch.expert_features).square().sum((1, 2))
+        losses = losses + args.feature_coef * feature_errors
+    auxiliary, metrics = auxiliary_loss(student, features.mT, batch, args)
+    return losses / batch.observations.shape[1] + auxiliary, metrics
 
 
-def interleave(levels: int, size: int, first: int, shares: Tensor) -> Tensor:
-    """A state of each level in turn, from level `first` on. [L × P, ..., n] -> [P, ..., size]."""
-    columns = shares.unflatten(0, (levels, -1)).movedim(0, -1).flatten(-2)
-    return columns.roll(-first, -1)[..., :size]
-
-
-# Training
-#
-# `run` is the run folder. `begin` is False if that is finished, `attach` restores what it is given
-# from a checkpoint, and `tick` saves one when it is due. `run.step` counts all the agents' steps.
-
-
+# Training -----------------------------------------------------------------------------------------
 class Agent(NamedTuple):
     seed: int
     levels: tuple[int, ...]  # It plays an episode of each in turn.
 
 
-def train(args: Args) -> Path:
+def train(
+    args: Args, auxiliary_loss: Callable = auxiliary_loss, build_network: Callable = build_network
+) -> Path:
     """Train, or resume, the students. Returns their run folder."""
-    experts, layout, digests = load_pendulum_experts(args.experts)  # By seed and level.
-    levels = tuple(args.levels or sorted({level for _, level in experts}))
-    population = [Agent(seed, levels) for seed in sorted({seed for seed, _ in experts})]
-    for student, level in itertools.product(population, levels):
-        if (student.seed, level) not in experts:
-            stop(f"--experts has no expert for level {level} with seed {student.seed}")
-    with Run(args, args.total_timesteps * len(levels) * len(population), experts=digests) as run:
-        if run.begin():
-            train_in_stacks(run, population, layout, partial(train_students, experts, layout))
+    experts, atoms, checksums = load_pendulum_experts(args.experts)  # By seed and level.
+    levels = args.levels or tuple(sorted({level for _, level in experts}))
+    agents = [Agent(seed, levels) for seed in sorted({seed for seed, _ in experts})]
+    for agent, level in itertools.product(agents, levels):
+        if (agent.seed, level) not in experts:
+            sys.exit(f"error: --experts has no expert for level {level} with seed {agent.seed}")
+    total_steps = args.total_timesteps * len(levels) * len(agents)
+    # A checkpoint has only one stack's buffers.
+    schedule = f"a --stack-size below {len(agents)}" if len(agents) > args.stack_size else ""
+    with Run(args, total_steps, schedule, experts=checksums) as run:
+        if not run.finished:
+            train_stack = partial(train_students, experts, atoms, auxiliary_loss)
+            train_in_stacks(train_stack, build_network, agents, atoms, run)
     return run.dir
 
 
 def train_students(
-    experts: dict[Any, Any], layout: dict[str, Any], run: "Run", agents: Sequence[Agent], step: int
-) -> StackedC51:
+    experts: dict[tuple[int, int], dict[str, Tensor]],
+    atoms: Sequence[Any],
+    auxiliary_loss: Callable,
+    network: StackedC51,
+    agents: Sequence[Agent],
+    step: int,
+    run: "Run",
+) -> None:
     """Algorithm 1 for one stack, whose students have each taken `step` steps."""
     args, levels, matrices = run.args, agents[0].levels, matrices_by_turn(agents)
-    rngs = [np.random.default_rng([5, args.seed, a.seed, len(levels), *levels]) for a in agents]
-    network = StackedC51(len(agents), **layout).initialise(rngs).to(run.device)
-    optimizer = torch.optim.Adam(network.parameters(), args.learning_rate, eps=3.125e-4, fused=True)
-    groups = [levels] if args.mix_levels else [(level,) for level in levels]  # Of one batch.
-    teachers = [
-        stack_experts([experts[a.seed, n] for n in group for a in agents], layout).to(run.device)
-        for group in groups
-    ]
-    share = math.ceil(args.batch_size / len(groups[0]))  # States drawn from each of its levels.
+    rngs = [np.random.default_rng([5, args.seed, x.seed, len(levels), *levels]) for x in agents]
+    network.initialise(rngs).to(run.device)
+    optimizer = Adam(network.parameters(), args.learning_rate, eps=3.125e-4, fused=True)
     capacity = min(args.buffer_size, args.total_timesteps)
-    replays = stacked_replays(len(levels), capacity, len(agents), width=30)
-    generators = {f"rng{i}": rng for i, rng in enumerate(rngs)}
-    buffers = {f"replay{i}": replay for i, replay in enumerate(replays)}
-    run.attach(network=network, optimizer=optimizer, **generators, **buffers)
+    require_memory(4 * len(levels) * capacity * len(agents) * 30, "the replay", "--buffer-size")
+    replays = [StackedReplay(len(agents), capacity, width=30) for _ in levels]
+    named = {f"rng{i}": rng for i, rng in enumerate(rngs)}
+    named |= {f"replay{i}": replay for i, replay in enumerate(replays)}  # type: ignore[misc]
+    run.start(network=network, optimizer=optimizer, **named)
 
-    def update(turn: int, uniforms: np.ndarray) -> Tensor:
-        own, mix = [replays[turn]], None
-        if args.mix_levels:  # Each batch begins at the level after the last one's end.
-            first = step // args.train_frequency * args.batch_size % len(levels)
-            own, turn, mix = replays, 0, partial(interleave, len(levels), args.batch_size, first)
-        shares = [replay.read(replay.draw(u)) for replay, u in zip(own, uniforms, strict=True)]
-        states = torch.cat(shares).to(run.device)
-        loss = distillation_loss(network, teachers[turn], states, args.feature_coef, mix)
-        optimizer.zero_grad()
-        loss.sum().backward()  # A sum, so that each student gets exactly its own gradient.
-        optimizer.step()
-        return loss
+    def stack_experts(chosen: Sequence[int]) -> StackedC51:
+        weights = [experts[agent.seed, level] for level in chosen for agent in agents]
+        stack = StackedC51(len(weights), atoms)
+        stack.load_state_dict({key: torch.stack([x[key] for x in weights]) for key in weights[0]})
+        return stack.to(run.device)
+
+    if args.mix_levels:
+        teachers = [stack_experts(levels)]
+        draw_shape = (len(levels), math.ceil(args.batch_size / len(levels)))
+    else:
+        teachers = [stack_experts([level]) for level in levels]
+        draw_shape = (1, args.batch_size)
 
     while step < args.total_timesteps * len(levels):
-        run.tick()
         if step and args.eval_frequency and step % (args.eval_frequency * len(levels)) == 0:
-            evaluate_stack(run, step, agents, network)
-        turn = step // EPISODE % len(levels)
-        draws_shape = EPISODE // args.train_frequency + 1, len(groups[0]), share
-        draws = iter(np.stack([rng.random(draws_shape) for rng in rngs], 2))
+            evaluate_stack(network, agents, step, run)
+        turn, replay = step // EPISODE % len(levels), replays[step // EPISODE % len(levels)]
+        most_updates = EPISODE // args.train_frequency + 1
+        draws = iter(np.stack([rng.random((most_updates, *draw_shape)) for rng in rngs], 2))
         episode = Episode(matrices[turn], rngs, args.end_e)
-        policy, loss = network.greedy_policy(), torch.zeros(())
+        policy, losses = network.greedy_policy(), None
         for _ in range(EPISODE):
-            seen, *_ = episode.step(policy)
-            replays[turn].add(seen)
+            replay.add(episode.step(policy)[0])
             step += 1
             # The last level's buffer is always the last to be warm.
             if replays[-1].count > args.learning_starts and step % args.train_frequency == 0:
-                loss = update(turn, next(draws))
+                if args.mix_levels:
+                    batch = mixed_batch(teachers[0], replays, next(draws), step, run)
+                else:
+                    observations = replay.read(replay.draw(next(draws)[0])).to(run.device)
+                    batch = label_states(teachers[turn], observations)
+                optimizer.zero_grad()
+                losses, metrics = distillation_loss(network, batch, args, auxiliary_loss)
+                losses.sum().backward()  # A sum, so that each gets exactly its own gradient.
+                optimizer.step()
                 policy = network.greedy_policy()
 
         run.step += EPISODE * len(agents)
-        require_finite(loss.sum().item())
         log_returns(run, step, agents, turn, "train", episode.returns)
         run.log("charts", episodic_return=episode.returns, episodic_length=EPISODE)
-        run.log("losses", loss=loss)
-    return network
+        if losses is not None:
+            require_finite(losses.sum())
+            run.log("losses", loss=losses, **metrics)
+        run.end_iteration()
 
 
-def log_returns(
-    run: "Run", step: int, agents: Sequence[Agent], turn: int, split: str, returns: np.ndarray
+def mixed_batch(
+    experts: StackedC51, replays: Sequence["StackedReplay"], draws: Any, step: int, run: "Run"
+) -> LabelledBatch:
+    """For --mix-levels: a state of each level in turn, from where the last batch ended."""
+    size = run.args.batch_size
+    first = step // run.args.train_frequency * size % len(replays)
+
+    def interleave(shares: Tensor) -> Tensor:
+        """[levels × P, ..., share] -> [P, ..., size]."""
+        columns = shares.unflatten(0, (len(replays), -1)).movedim(0, -1).flatten(-2)
+        return columns.roll(-first, -1)[..., :size]
+
+    shares = [replay.read(replay.draw(x)) for replay, x in zip(replays, draws, strict=True)]
+    observations, probs, features = label_states(experts, torch.cat(shares).to(run.device))
+    return LabelledBatch(interleave(observations.mT).mT, interleave(probs), interleave(features))
+
+
+def train_in_stacks(
+    train_stack: Callable, build: Callable, agents: Sequence[Agent], atoms: Any, run: "Run"
 ) -> None:
-    """One row for each of `returns` [P, episodes]. An agent is logged by its seed."""
-    for agent, own in zip(agents, returns.round(3).tolist(), strict=True):
-        level = agent.levels[turn]
-        run.episodes.writerows([step, agent.seed, level, split, each, EPISODE] for each in own)
+    """Train --stack-size agents at a time, which bounds memory, and save them as one network."""
+    flush_to_zero(run)
+    use_one_thread(run)
+    torch.manual_seed(run.args.seed)
+    bytes_each = sum(layer.nbytes for layer in build(run.args, 1, atoms).parameters())
+    require_memory(3 * bytes_each * len(agents), "the population", "--repetitions")
+    steps_each = run.total_steps // len(agents)
+    stacks = run.extra_state.setdefault("stacks", [])  # The weights of those that are trained.
+    scores = run.extra_state.setdefault("scores", [])
+    for first in range(len(scores), len(agents), run.args.stack_size):
+        stack = agents[first : first + run.args.stack_size]
+        step = (run.step - first * steps_each) // len(stack)
+        network = build(run.args, len(stack), atoms)
+        train_stack(network, stack, step, run)
+        scores += evaluate_stack(network, stack, steps_each, run)
+        stacks.append(network.cpu().state_dict())
+
+    network = build(run.args, len(agents), atoms)
+    network.load_state_dict({name: torch.cat([x[name] for x in stacks]) for name in stacks[0]})
+    about = {"agents": [agent._asdict() for agent in agents], "atoms": atoms}
+    about |= {"build_network": [len(agents), atoms], "probe": probe_stack(network)}
+    run.finish(network, about, scores={"eval": float(np.mean(scores))})
 
 
-def evaluate_stack(run: "Run", step: int, agents: Sequence[Agent], network: StackedC51) -> Any:
+def evaluate_stack(network: StackedC51, agents: Sequence[Agent], step: int, run: "Run") -> Any:
     """Evaluate each agent on each of its levels. Returns a list of their means."""
     means = []
     for turn, matrices in enumerate(matrices_by_turn(agents)):
@@ -323,36 +357,7 @@ def evaluate_stack(run: "Run", step: int, agents: Sequence[Agent], network: Stac
     return np.mean(means, 0).tolist()
 
 
-def train_in_stacks(
-    run: "Run", agents: Sequence[Agent], layout: dict[str, Any], train_stack: Callable[..., Any]
-) -> None:
-    """Train --stack-size agents at a time, so memory is bounded, and save them as one network."""
-    tune_cpu(run)
-    use_one_thread(run)
-    torch.manual_seed(run.args.seed)  # For copies that draw from it.
-    each = sum(layer.nbytes for layer in StackedC51(1, **layout).parameters())
-    require_memory(3 * each * len(agents), "the population", "--repetitions")
-    size, steps = run.args.stack_size, run.total_steps // len(agents)
-    if run.args.keep_checkpoint and size < len(agents):  # A checkpoint has one stack's replay.
-        stop(f"--keep-checkpoint needs a --stack-size of at least {len(agents)}")
-    stacks, scores = run.notes.setdefault("stacks", []), run.notes.setdefault("scores", [])
-    for first in range(len(scores), len(agents), size):
-        stack = agents[first : first + size]
-        network = train_stack(run, stack, (run.step - first * steps) // len(stack))
-        run.end_training()
-        run.save()  # Nothing in the evaluation can lose the training.
-        scores += evaluate_stack(run, steps, stack, network)
-        stacks.append(network.state_dict())
-    network = StackedC51(len(agents), **layout)
-    network.load_state_dict({key: torch.cat([s[key].cpu() for s in stacks]) for key in stacks[0]})
-    run.about = {"agents": [agent._asdict() for agent in agents]} | layout
-    run.save_weights(network)
-    run.finish({"eval": float(np.mean(scores))})
-
-
-# Replay
-
-
+# Replay -------------------------------------------------------------------------------------------
 class StackedReplay:
     """A ring of rows for each of P agents. Rows are addressed by their number since the start."""
 
@@ -382,9 +387,7 @@ class StackedReplay:
         from_chunks(self.rows, state["rows"])
 
 
-# Environment: Pendulum-v1 seen through 30 variables, for P agents at once
-
-
+# Environment: Pendulum-v1 seen through 30 variables, for P agents at once -------------------------
 def level_matrix(level: int) -> np.ndarray:
     """Maps cos θ, sin θ, θ̇/8 and 14 standard normal draws to a level's 30 variables. [17, 30]."""
     own, shared = np.random.default_rng([1, level]), np.random.default_rng([0])
@@ -396,6 +399,11 @@ def level_matrix(level: int) -> np.ndarray:
     matrix[:, 23:26] = matrix[:, own.choice(23, 3, replace=False)]  # Copies.
     matrix[13:, 26:] = np.eye(4)  # Pure noise.
     return matrix
+
+
+def matrices_by_turn(agents: Sequence[Agent]) -> np.ndarray:
+    """[turns, P, 17, 30]."""
+    return np.stack([[level_matrix(level) for level in agent.levels] for agent in agents], 1)
 
 
 def observe(
@@ -419,24 +427,24 @@ def swing(angle: np.ndarray, speed: np.ndarray, actions: np.ndarray) -> tuple[np
 class Episode:
     """One ε-greedy episode for each of P agents, with each agent's randomness drawn up front."""
 
-    def __init__(self, matrices: np.ndarray, rngs: Sequence[Any], epsilon: float) -> None:
+    def __init__(self, matrices: np.ndarray, rngs: Sequence[Generator], epsilon: float) -> None:
         start = np.stack([rng.uniform([-np.pi, -1], [np.pi, 1]) for rng in rngs])
         self.noise = np.stack([rng.standard_normal((EPISODE + 1, 1, 14)) for rng in rngs], 1)
         self.explores = np.stack([rng.random((EPISODE, 1)) < epsilon for rng in rngs], 1)
         self.random_actions = np.stack([rng.integers(3, size=(EPISODE, 1)) for rng in rngs], 1)
         self.matrices, self.t, self.returns = matrices, 0, np.zeros((len(rngs), 1))
         self.angle, self.speed = start[:, :1], start[:, 1:]
-        self.seen = observe(self.angle, self.speed, self.noise[0], matrices)
+        self.observations = observe(self.angle, self.speed, self.noise[0], matrices)
 
     def step(self, policy: Policy) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Observations [P, 30], actions [P, 1], raw rewards [P, 1], next observations [P, 30]."""
-        before = self.seen
+        before = self.observations
         actions = np.where(self.explores[self.t], self.random_actions[self.t], policy(before))
         self.angle, self.speed, rewards = swing(self.angle, self.speed, actions)
         self.t += 1
         self.returns += rewards
-        self.seen = observe(self.angle, self.speed, self.noise[self.t], self.matrices)
-        return before[:, 0], actions, rewards, self.seen[:, 0]
+        self.observations = observe(self.angle, self.speed, self.noise[self.t], self.matrices)
+        return before[:, 0], actions, rewards, self.observations[:, 0]
 
 
 def evaluate_pendulum(policy: Policy, matrices: np.ndarray) -> np.ndarray:
@@ -451,52 +459,29 @@ def evaluate_pendulum(policy: Policy, matrices: np.ndarray) -> np.ndarray:
     return returns
 
 
-def matrices_by_turn(agents: Sequence[Agent]) -> np.ndarray:
-    """[turns, P, 17, 30]."""
-    return np.stack([[level_matrix(level) for level in agent.levels] for agent in agents], 1)
-
-
-# ==================================================================================================
-# Plumbing: checks, speed and the run folder. The algorithm ends here.
-# ==================================================================================================
-
-
-def stop(message: str) -> NoReturn:
-    raise SystemExit(f"error: {message}")
-
-
+# Checks, speed and the run folder: nothing below is part of the algorithm =========================
 @contextmanager
-def stop_on(errors: Any, message: str) -> Iterator[None]:
+def exit_on(errors: Any, message: str) -> Iterator[None]:
     try:
         yield
     except errors as error:
-        stop(f"{message} ({getattr(error, 'strerror', '') or str(error).partition(chr(10))[0]})")
+        cause = str(error).partition("\n")[0]
+        sys.exit(f"error: {message} ({cause})")
 
 
-def require_finite(loss: float) -> None:
-    if not math.isfinite(loss):
-        stop(f"the loss is {loss}: try a lower --learning-rate")
+def require_finite(*values: Tensor) -> None:
+    if not all(math.isfinite(value.item()) for value in values):
+        sys.exit("error: a loss, gradient or weight is not finite: try a lower --learning-rate")
 
 
-def check_range(
-    args: Args, kind: Literal["positive", "0 or more", "share"], *names: str, **limits: int
-) -> None:
-    """`limits` are far above the papers' sizes: they keep a typo from hanging the run."""
-    for name, most in (dict.fromkeys(names, 1 if kind == "share" else 2**31 - 1) | limits).items():
-        value, positive = getattr(args, name), kind == "positive"
-        if value is not None and not (0 < value <= most if positive else 0 <= value <= most):
-            bounds = f"above 0 and at most {most:,}" if positive else f"from 0 to {most:,}"
-            stop(f"--{name.replace('_', '-')} must be {bounds}, not {value}")
+def require_memory(num_bytes: int, what: str, flags: str) -> None:
+    if num_bytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        sys.exit(f"error: {what} needs {num_bytes / 1e9:.1f} GB of memory: lower {flags}")
 
 
-def require_an_update(steps: int, learning_starts: int, frequency: int) -> None:
-    if steps - steps % frequency <= learning_starts:
-        stop(f"{steps:,} steps end before any update: lower --learning-starts, or train for longer")
-
-
-def require_memory(needed: int, what: str = "the replay", flags: str = "--buffer-size") -> None:
-    if needed > (limit := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        stop(f"{what} needs {needed / 1e9:.1f} GB, of {limit / 1e9:.1f}: lower {flags}")
+def require_an_update(steps: int, args: Args) -> None:
+    if steps - steps % args.train_frequency <= args.learning_starts:
+        sys.exit(f"error: {steps:,} steps end before any update: lower --learning-starts")
 
 
 def to_chunks(array: np.ndarray) -> list[Tensor]:
@@ -512,379 +497,325 @@ def from_chunks(array: np.ndarray, chunks: list[Tensor]) -> None:
         array = array[len(chunk) :]
 
 
-def stacked_replays(count: int, capacity: int, agents: int, width: int) -> list[StackedReplay]:
-    require_memory(4 * count * capacity * agents * width)
-    return [StackedReplay(agents, capacity, width) for _ in range(count)]
-
-
-def tune_cpu(run: "Run") -> None:
-    # Tiny probabilities and Adam moments otherwise slow a CPU down severalfold.
-    run.callback(torch.set_flush_denormal, False)
-    torch.set_flush_denormal(True)
-    # glibc otherwise hands freed activations back, and every update faults them in again.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(-1, 2**31 - 1)  # M_TRIM_THRESHOLD
-        mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
-
-
 def use_one_thread(run: "Run") -> None:
-    """A small network gains little from more, and loses much once another program takes a core."""
+    """A small network gains little from more, and crawls when another program takes a core."""
     if "OMP_NUM_THREADS" not in os.environ:
         run.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
 
 
-FORMAT_VERSION = 1
-SOURCE = Path(__file__).read_bytes()
-SCRIPT_SHA256 = hashlib.sha256(SOURCE).hexdigest()
-NOT_SETTINGS = {  # These flags change where and how fast a run goes, and not what it learns.
-    *("run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity", "checkpoint_seconds"),
-    *("cuda", "require_cuda", "compile", "cuda_graphs", "cudnn_benchmark", "act_on_host"),
-    *("allow_edited_script", "keep_checkpoint"),
-}
+def flush_to_zero(run: "Run") -> None:
+    """Tiny probabilities and Adam moments otherwise slow a CPU down severalfold."""
+    run.callback(torch.set_flush_denormal, False)
+    torch.set_flush_denormal(True)
 
 
-def short_digest(value: Any) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:10]
+@torch.no_grad()
+def probe_stack(network: Any) -> list[float]:
+    """The first agent's outputs for a fixed input, which a rebuilt network must give too."""
+    observations = torch.arange(1.0, 31).sin().expand(len(next(network.parameters())), 1, 30)
+    features, values = network.features(observations)[0, :, 0], network(observations)[0, 0]
+    return [*features.tolist(), *values.tolist()]
 
 
-def choose_device(args: Args) -> torch.device:
-    cuda = args.cuda and torch.cuda.is_available()
-    if args.require_cuda and not cuda:
-        cause = "PyTorch finds no usable GPU" if args.cuda else "so is --no-cuda"
-        stop(f"--require-cuda is given, but {cause}")
-    print(f"device: cuda, {torch.cuda.get_device_name()}" if cuda else "device: cpu")
-    return torch.device("cuda" if cuda else "cpu")
+def log_returns(
+    run: "Run", step: int, agents: Sequence[Agent], turn: int, split: str, returns: np.ndarray
+) -> None:
+    """One row for each of `returns` [P, episodes]. An agent is logged by its seed."""
+    for agent, scores in zip(agents, returns.round(3).tolist(), strict=True):
+        run.csv.writerows([step, agent.seed, agent.levels[turn], split, x, EPISODE] for x in scores)
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """A temporary file, which takes the place of `path` once it is whole and on the disk."""
-    unfinished = path.with_name(f".{path.name}.tmp")
-    with stop_on(Exception, f"cannot write {path} (is the disk full?); any earlier one is kept"):
-        try:
-            yield unfinished
-            with unfinished.open("rb") as file:
-                os.fsync(file.fileno())
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    with stop_on(Exception, f"cannot read {path}, which is left as it is"):
-        return dict(json.loads(path.read_bytes()))
-
-
-def sha256_of(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    config = read_json(folder / "config.json")
-    if (found := config.get("format_version")) != FORMAT_VERSION:
-        stop(f"{folder} has format version {found}; this script reads version {FORMAT_VERSION}")
-    return config
-
-
-class Run(ExitStack):
-    """A locked run folder. `step`, `notes` and whatever is attached survive an interruption."""
-
-    def __init__(self, args: Args, total_steps: int, **more_settings: Any) -> None:
-        super().__init__()
-        check_range(args, "0 or more", "checkpoint_seconds")
-        self.args, self.total_steps, self.signal = args, total_steps, 0
-        flags = {name: value for name, value in asdict(args).items() if name not in NOT_SETTINGS}
-        self.settings = json.loads(json.dumps(flags | more_settings, default=short_digest))
-        self.code = {"script_sha256": SCRIPT_SHA256, "task_code": self.settings.get("task_code")}
-        imported = re.findall(r"^ *(?:from|import) (\w+)", SOURCE.decode(), re.MULTILINE)
-        beside = [Path(__file__).with_name(f"{module}.py") for module in imported]
-        self.code["helpers"] = [sha256_of(file) for file in beside if file.exists()]  # A copy's.
-        any_length = {"total_timesteps": None} if args.keep_checkpoint else {}
-        digest = short_digest([self.settings | any_length, self.code])
-        name = f"{flags.get('env_id', '')}__{args.exp_name}__{args.seed}__{digest}"
-        self.dir = Path(args.run_dir or f"runs/{name.lstrip('_').replace('/', '-')}").expanduser()
-        self.checkpoint, self.result = self.dir / "checkpoint.pt", self.dir / "result.json"
-        self.about: dict[str, Any] = {}  # Saved with the weights, to rebuild the network.
-
-    def begin(self) -> bool:
-        """Lock the folder and read its checkpoint. False if the run is already finished."""
-        with stop_on(OSError, f"cannot use {self.dir} as a run folder"):
-            self.dir.mkdir(parents=True, exist_ok=True)
-            lock = self.enter_context((self.dir / ".lock").open("w"))
-        with stop_on(BlockingIOError, f"another process is training in {self.dir}"):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        self.saved: dict[str, Any] = {"step": 0, "notes": {}, "resumes": [], "seconds": 0}
-        further = self.args.keep_checkpoint and (self.dir / "kept.pt").exists()
-        if further:
-            further = read_config(self.dir)["args"]["total_timesteps"] != self.args.total_timesteps
-        if self.result.exists() and not further:
-            self.saved["resumes"] = read_json(self.result)["resumes"]
-        elif saves := [file for file in (self.checkpoint, self.dir / "kept.pt") if file.exists()]:
-            with stop_on(Exception, f"cannot read {saves[0]}, which is left as it is"):
-                self.saved = torch.load(saves[0], map_location="cpu", weights_only=True)
-        if further and "trained" not in self.saved["notes"]:
-            self.train_further()
-        self.refuse_another_run()
-        if self.result.exists():
-            self.checkpoint.unlink(missing_ok=True)
-            print(f"{self.dir} is finished")
-            return False
-        self.step, self.notes = self.saved["step"], self.saved["notes"]
-        if "parts" in self.saved:
-            self.saved["resumes"].append({"step": self.step} | self.code)
-        self.device, self.last_saved = choose_device(self.args), time.monotonic()
-        self.zero = np.array([self.last_saved, time.process_time()]) - self.saved["seconds"]
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # For nohup.
-                self.callback(signal.signal, number, signal.signal(number, self.note_signal))
-        self.push(self.clean_up)
-        self.open_logs()
-        return True
-
-    def train_further(self) -> None:
-        """Give the run its new length. If it was finished, a copy of that stays in a subfolder."""
-        self.refuse_another_run(but_for="total_timesteps")
-        if self.saved["step"] > self.total_steps:
-            stop(f"{self.dir} has more steps already: choose a new --run-dir")
-        config = read_config(self.dir) | {"settings": self.settings}
-        if self.result.exists():
-            shorter = self.dir / f"at-{config['args']['total_timesteps']}"
-            with stop_on(OSError, f"cannot copy the finished run in {self.dir}"):
-                shorter.mkdir(exist_ok=True)
-                for file in self.dir.iterdir():
-                    if file.is_file() and file.suffix != ".pt":
-                        (shorter / file.name).write_bytes(file.read_bytes())
-            self.result.unlink()
-        config["args"]["total_timesteps"] = self.args.total_timesteps
-        with writing(self.dir / "config.json") as file:
-            file.write_text(json.dumps(config, indent=1))
-
-    def refuse_another_run(self, but_for: str = "") -> None:
-        """The folder must be empty, or hold these settings' run of this code."""
-        if not (self.dir / "config.json").exists():
-            if any(self.dir.glob("[!.]*")):
-                stop(f"{self.dir} is neither empty nor a run folder")
-            return
-        config = read_config(self.dir)
-        old = config | config["args"] | config["settings"] | (self.saved["resumes"] or [{}])[-1]
-        new = self.settings | self.code | {"algorithm": Args.algorithm}
-        changed = [name for name in new if old.get(name, new[name]) != new[name]]
-        if names := [name for name in changed if name not in (*self.code, but_for)]:
-            changes = "; ".join(f"{name} was {old[name]}, is now {new[name]}" for name in names)
-            if names == ["total_timesteps"]:
-                changes += "; to go on from a finished run, give --keep-checkpoint both times"
-            stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
-        if self.code.keys() & changed and not self.args.allow_edited_script:
-            advice = "choose a new --run-dir, or keep that run with --allow-edited-script"
-            stop(f"the code has been edited since it wrote {self.dir}: {advice}")
-
-    def open_logs(self) -> None:
-        args, logged = self.args, self.saved.get("csv_bytes", 0)
-        if not logged:
-            packages = [name for name in ("torch", "numpy", "envpool") if name in sys.modules]
-            versions = {name: metadata.version(name) for name in packages}
-            config = {"format_version": FORMAT_VERSION, "algorithm": Args.algorithm}
-            config |= {"args": asdict(args), "settings": self.settings, "id": os.urandom(8).hex()}
-            config |= self.code | {"device": self.device.type}
-            config["versions"] = versions | {"python": sys.version.split()[0]}
-            with writing(self.dir / "config.json") as file:  # Of a path, only its last name.
-                file.write_text(json.dumps(config, indent=1, default=lambda v: Path(str(v)).name))
-        self.csv = self.enter_context((self.dir / "episodes.csv").open("a", buffering=1))
-        if self.csv.tell() < logged:
-            stop(f"{self.csv.name} is shorter than when the checkpoint was saved")
-        self.csv.truncate(logged)  # Rows after the checkpoint are played again.
-        self.episodes = csv.writer(self.csv, lineterminator="\n")
-        if not logged:
-            self.episodes.writerow(["step", "agent", "task", "split", "return", "length"])
-        # Not SummaryWriter, which puts the host's name in its file's, and fails in another thread.
-        events = self.dir / f"events.out.tfevents.{time.time_ns()}"
-        self.events = RecordWriter(self.enter_context(events.open("wb", buffering=0)))
-        self.write_event(file_version="brain.Event:2")
-        self.write_event(step=self.step + 1, session_log={"status": "START"})  # Hides later steps.
-        self.tracker = self.start_tracking() if args.track else None
-        print(f"{'resuming' if self.step else 'training'} in {self.dir}", flush=True)
-        self.bar = tqdm(total=self.total_steps, initial=self.step, unit="step", miniters=0)
-        self.callback(self.say, "")
-
-    def start_tracking(self) -> Any:
-        with stop_on(ImportError, "--track needs Weights & Biases: pip install wandb"):
-            import wandb
-        where = {"project": self.args.wandb_project_name, "entity": self.args.wandb_entity}
-        config = read_config(self.dir)
-        same_run = {"id": config.get("id", short_digest(config)), "resume": "allow"}
-        tracker = wandb.init(**where, **same_run, name=self.dir.name, config=config["args"])
-
-        def finish(failure: object, *_: object) -> None:
-            tracker.finish(exit_code=(128 + self.signal if self.signal else 1) if failure else 0)
-
-        self.push(finish)
-        return tracker
-
-    def clean_up(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if not self.step and not self.checkpoint.exists():  # Make way for corrected settings.
-            for name in ("events.out.*", "episodes.csv", "config.json"):
-                for file in self.dir.glob(name):
-                    file.unlink()
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            stop(f"cannot write to {self.dir} ({error.strerror}); any checkpoint is kept")
-
-    def note_signal(self, number: int, _frame: object) -> None:
-        self.signal = number
-        if number == signal.SIGINT:  # A second Ctrl-C does not wait for the checkpoint.
-            signal.signal(number, signal.SIG_DFL)
-
-    def attach(self, **parts: Any) -> None:
-        """Name the modules, optimisers, replays and generators to save, and restore them."""
-        self.parts = parts
-        for name, state in self.saved.pop("parts", {}).items():
-            if isinstance(parts[name], np.random.Generator):
-                parts[name].bit_generator.state = state
-            else:
-                parts[name].load_state_dict(state)
-        for device, state in self.saved.pop("noise", {}).items():
-            if device in ("cpu", self.device.type):
-                (torch.cuda if device == "cuda" else torch).set_rng_state(state)
-
-    def seconds(self) -> list[float]:
-        """Wall and CPU time spent training, over all the attempts."""
-        return list((np.array([time.monotonic(), time.process_time()]) - self.zero).tolist())
-
-    def write_event(self, **event: Any) -> None:
-        self.events.write(Event(wall_time=time.time(), **event).SerializeToString())
-
-    def log(self, group: str, **values: Any) -> None:
-        """Send each value's mean to TensorBoard, as group/name."""
-        means = {"charts/SPS": self.step / self.seconds()[0]}
-        for name, value in values.items():
-            means[f"{group}/{name}"] = torch.as_tensor(value).double().mean().item()
-        scalars = [{"tag": tag, "simple_value": mean} for tag, mean in means.items()]
-        self.write_event(step=self.step, summary={"value": scalars})
-        if self.tracker:
-            self.tracker.log(means | {"global_step": self.step})
-
-    def say(self, last_words: str) -> None:
-        with suppress(OSError):  # The terminal, or a pipe's reader, may be gone.
-            self.bar.close()
-            print(last_words, end="", flush=True)
-
-    def tick(self, doing: str = "") -> None:
-        """Call wherever the run could resume: saves when due, and before a signal ends it."""
-        if self.signal:
-            self.save()
-            self.say(f"saved at step {self.step}; the same command resumes\n")
-            raise SystemExit(128 + self.signal)
-        if time.monotonic() - self.last_saved >= self.args.checkpoint_seconds:
-            self.save()
-        with suppress(OSError):
-            self.bar.set_postfix_str(doing, refresh=False)
-            self.bar.update(self.step - self.bar.n)
-
-    def save(self, file_name: str = "checkpoint.pt") -> None:
-        os.fsync(self.csv.fileno())
-        state = self.saved | {"step": self.step, "notes": self.notes, "seconds": self.seconds()}
-        state |= {"script_sha256": SCRIPT_SHA256, "csv_bytes": os.fstat(self.csv.fileno()).st_size}
-        state["parts"] = {
-            name: p.bit_generator.state if isinstance(p, np.random.Generator) else p.state_dict()
-            for name, p in self.parts.items()
-        }
-        noise = {"cpu": torch.get_rng_state()}  # PyTorch's own generators.
-        if self.device.type == "cuda":
-            noise["cuda"] = torch.cuda.get_rng_state()
-        with writing(self.dir / file_name) as file:
-            torch.save(state | {"noise": noise}, file)
-        self.last_saved = time.monotonic()
-
-    def end_training(self) -> None:
-        """Only the first call counts: later states have scores in their notes, and no replay."""
-        if self.args.keep_checkpoint and "trained" not in self.notes:
-            self.save("kept.pt")
-        self.notes["trained"] = True
-
-    def save_weights(self, network: nn.Module) -> None:
-        """Call before the final evaluation, so that nothing in it can lose the training."""
-        self.end_training()
-        self.parts = {name: part for name, part in self.parts.items() if "replay" not in name}
-        self.save()
-        weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
-        about = {"about": json.dumps(self.about, default=str)}
-        with writing(self.dir / "model.safetensors") as file:
-            file.write_bytes(safetensors.torch.save(weights, about))
-
-    def finish(self, scores: dict[str, Any]) -> None:
-        """Write the mark of a finished run."""
-        os.fsync(self.csv.fileno())
-        wall, cpu = self.seconds()
-        result = {"scores": scores, "steps": self.step, "wall_seconds": wall, "cpu_seconds": cpu}
-        files = [self.dir / name for name in ("episodes.csv", "model.safetensors", "states.npz")]
-        result["sha256"] = {file.name: sha256_of(file) for file in files if file.exists()}
-        # By these, an analysis can tell whether a later version of this file has the same network.
-        result["statements"] = [short_digest(ast.unparse(each)) for each in ast.parse(SOURCE).body]
-        with writing(self.result) as file:
-            file.write_text(json.dumps(result | {"resumes": self.saved["resumes"]}, indent=1))
-        self.checkpoint.unlink()
-        self.bar.n = self.step
-        self.say(f"finished {self.dir}: {json.dumps(scores)}\n")
+def load_pendulum_experts(folders: Sequence[Path]) -> tuple[dict[Any, Any], list[Any], list[str]]:
+    """Each expert's weights by seed and level, their atoms, and the checksums of their files."""
+    experts, atoms, checksums = {}, [], []
+    for folder in folders:
+        weights, about, checksum = read_expert(folder, "c51_pendulum_madelon")
+        checksums.append(checksum)
+        atoms.append(about.get("atoms", [-10, 10, 51]))
+        if atoms[-1] != atoms[0]:
+            sys.exit(f"error: the experts of {folders[0]} and {folder} differ in their atoms")
+        edited = f"{folder} has an edited network: make the same edit to StackedC51 in this file"
+        with exit_on((RuntimeError, TypeError, ValueError), edited):
+            network = StackedC51(len(about["agents"]), atoms[0])
+            network.load_state_dict(weights)
+            require_same_outputs(about, probe_stack(network))
+        for index, agent in enumerate(about["agents"]):
+            seed, (level, *other_levels) = agent["seed"], agent["levels"]
+            if other_levels:
+                sys.exit(f"error: {folder} was trained with --joint, but an expert has one level")
+            if (seed, level) in experts:
+                sys.exit(f"error: {folder} holds a second expert for seed {seed} and level {level}")
+            experts[seed, level] = {name: layer[index] for name, layer in weights.items()}
+    return experts, atoms[0], checksums
 
 
 def read_expert(folder: Path, algorithm: str) -> tuple[dict[str, Tensor], dict[str, Any], str]:
-    """A finished run's weights, what rebuilds its network, and the digest of their file."""
-    if not (folder / "config.json").is_file():
-        stop(f"{folder} is not a run folder: train one with {algorithm}.py")
+    """A finished run's weights, what rebuilds its network, and the checksum of their file."""
     if (found := read_config(folder)["algorithm"]) != algorithm:
-        stop(f"{folder} was trained by {found}.py, not by {algorithm}.py")
+        sys.exit(f"error: {folder} was trained by {found}.py, not by {algorithm}.py")
     if not (folder / "result.json").exists():
-        stop(f"{folder} is not finished: run its command again to resume it")
+        sys.exit(f"error: {folder} is not finished: run its command again to resume it")
     path = folder / "model.safetensors"
-    with stop_on(Exception, f"cannot read {path}"), safetensors.safe_open(path, "pt") as file:
-        about, digest = json.loads(file.metadata()["about"]), sha256_of(path)
-    if read_json(folder / "result.json").get("sha256", {}).get(path.name, digest) != digest:
-        stop(f"{path} is damaged: it has changed since its run finished")
-    return safetensors.torch.load_file(path), about, digest
+    with exit_on(Exception, f"cannot read {path}"), safetensors.safe_open(path, "pt") as file:
+        about, checksum = json.loads(file.metadata()["about"]), sha256(path.read_bytes())
+        recorded = json.loads((folder / "result.json").read_bytes()).get("sha256", {})
+    if recorded.get(path.name, checksum) != checksum:
+        sys.exit(f"error: {path} is damaged: it has changed since its run finished")
+    return safetensors.torch.load_file(path), about, checksum
 
 
-def load_pendulum_experts(folders: Sequence[Path]) -> tuple[dict[Any, Any], Any, list[str]]:
-    """Each expert's weights by seed and level, the arguments of their networks, and digests."""
-    experts, layouts, digests = {}, [], []
-    for folder in folders:
-        weights, about, digest = read_expert(folder, "c51_pendulum_madelon")
-        digests.append(digest)
-        layouts.append({key: value for key, value in about.items() if key != "agents"})
-        if layouts[-1] != layouts[0]:
-            stop(f"the experts of {folders[0]} and {folder} differ in their atoms")
-        for index, agent in enumerate(about["agents"]):
-            if len(agent["levels"]) > 1:
-                stop(f"{folder} was trained with --joint, but an expert has one level")
-            if (key := (agent["seed"], agent["levels"][0])) in experts:
-                stop(f"{folder} holds a second expert for seed {key[0]} and level {key[1]}")
-            experts[key] = {name: layer[index] for name, layer in weights.items()}
-    return experts, layouts[0], digests
+def require_same_outputs(about: dict[str, Any], outputs: list[float]) -> None:
+    if not np.allclose(outputs, about.get("probe", outputs), rtol=1e-4, atol=1e-4):
+        raise ValueError("the same weights give other outputs")
 
 
-def stack_experts(experts: Sequence[dict[str, Tensor]], layout: dict[str, Any]) -> StackedC51:
-    network = StackedC51(len(experts), **layout)
-    network.load_state_dict({name: torch.stack([e[name] for e in experts]) for name in experts[0]})
-    return network
+NOT_SETTINGS = {"cuda", "compile", "run_dir", "exp_name", "checkpoint_seconds", "keep_checkpoint"}
+NOT_SETTINGS |= {"track", "wandb_project_name", "wandb_entity"}
+SCRIPT_SHA256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
 
-def whole_number(words: list[str]) -> int:
-    """100000, or 1e5."""
-    scientific = "e" in words[0].lower() and float(words[0]).is_integer()
-    return int(float(words[0]) if scientific else words[0])
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
-def parse_args(words: Sequence[str] | None = None) -> Args:
-    rules = tyro.constructors.ConstructorRegistry()
-    ints = tyro.constructors.PrimitiveConstructorSpec(
-        1, "INT", whole_number, lambda value: isinstance(value, int), lambda value: [str(value)]
-    )
-    rules.primitive_rule(lambda flag: ints if flag.type is int else None)
-    return tyro.cli(Args, args=words, description=__doc__, registry=rules)
+def hash_code() -> dict[str, str]:
+    """Checksums of this file and of the user's own modules, by name. Libraries don't count."""
+    names = {Path(__file__).resolve(): "script"}
+    for name, module in sorted(sys.modules.items()):
+        path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+        installed = {"site-packages", "dist-packages"} & set(path.parts)
+        if not installed and not path.is_relative_to(Path(os.__file__).parent) and path.is_file():
+            names.setdefault(path.resolve(), name)
+    for path in list(names):  # An import inside a function has not run yet.
+        for imported in re.findall(rb"\n\s+(?:from|import) \.?(\w+)", path.read_bytes()):
+            if (beside := path.with_name(f"{imported.decode()}.py")).is_file():
+                names.setdefault(beside, beside.stem)
+    return {name: sha256(x.read_bytes()) for x, name in names.items()} | {"script": SCRIPT_SHA256}
 
 
-def main() -> None:
-    train(parse_args())
+def read_config(folder: Path) -> dict[str, Any]:
+    with exit_on((OSError, ValueError), f"{folder} is not a run folder"):
+        config = dict(json.loads((folder / "config.json").read_bytes()))
+    if (found := config.get("format_version")) != 1:
+        sys.exit(f"error: {folder} has format version {found}; this script reads version 1")
+    return config
+
+
+def differences(old: dict[str, Any], new: dict[str, Any], *ignored: str) -> str:
+    names = [name for name in new if name in old and name not in ignored and old[name] != new[name]]
+    return "; ".join(f"{name} was {old[name]}, is now {new[name]}" for name in names)
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole and on the disk."""
+    with path.with_name(".unfinished").open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, path)
+
+
+class Run(ExitStack):
+    """A locked run folder, with its logs and checkpoint. result.json alone means finished.
+
+    `schedule` names whatever depends on the total steps, and so keeps --resume-from to that total.
+    """
+
+    def __init__(self, args: Args, total_steps: int, schedule: str = "", **settings: Any) -> None:
+        super().__init__()
+        if args.keep_checkpoint and schedule:
+            sys.exit(f"error: --keep-checkpoint is to train further, which {schedule} rules out")
+        if args.track and not find_spec("wandb"):
+            sys.exit("error: --track needs Weights & Biases: pip install wandb")
+        self.args, self.total_steps, self.schedule = args, total_steps, schedule
+        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        self.parent = args.resume_from.expanduser() if args.resume_from else None
+        flags = {name: value for name, value in asdict(args).items() if name not in NOT_SETTINGS}
+        flags["resume_from"] = self.parent and sha256(ascii(read_config(self.parent)).encode())
+        text = json.dumps(flags | settings, default=lambda path: sha256(ascii(path).encode())[:10])
+        self.settings, self.code = json.loads(text), hash_code()
+        digest = sha256(json.dumps([self.settings, self.code], sort_keys=True).encode())[:10]
+        name = f"{flags.get('env_id', '')}__{args.exp_name}__{args.seed}__{digest}"
+        self.dir = (args.run_dir or Path("runs", name.lstrip("_").replace("/", "-"))).expanduser()
+        self.saved: dict[str, Any] = {"step": 0, "csv_bytes": 0, "wall": 0, "cpu": 0, "resumes": []}
+        self.objects: dict[str, Any] = {}
+        self.stop_signal = 0
+
+    def __enter__(self) -> Self:
+        with ExitStack() as on_error:
+            on_error.push(self)
+            self.claim_folder()
+            self.finished = (self.dir / "result.json").exists()
+            if self.finished:
+                print(f"{self.dir} is finished")
+            elif (self.dir / "checkpoint.pt").exists():
+                self.load_checkpoint(self.dir)
+            elif self.parent:
+                self.load_parent(self.parent)
+            on_error.pop_all()
+        self.step: int = self.saved["step"]
+        self.extra_state: dict[str, Any] = self.saved.get("extra_state", {})  # Is checkpointed.
+        return self
+
+    def claim_folder(self) -> None:
+        """Lock the folder, which must be empty or hold a run of these settings and this code."""
+        with exit_on(OSError, f"cannot use {self.dir} as a run folder"):
+            self.dir.mkdir(parents=True, exist_ok=True)
+            lock = self.enter_context((self.dir / ".lock").open("w"))
+        with exit_on(BlockingIOError, f"another process is training in {self.dir}"):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if any(self.dir.glob("[!.]*")):
+            config = read_config(self.dir)
+            if changes := differences(config["args"] | config["settings"], self.settings):
+                sys.exit(f"error: {self.dir} holds another run ({changes}): choose a new --run-dir")
+            if differences({"script": config["script_sha256"]} | config.get("code", {}), self.code):
+                advice = "choose a new --run-dir, and go on from the old one with --resume-from"
+                sys.exit(f"error: the code has been edited since it wrote {self.dir}: {advice}")
+
+    def load_checkpoint(self, folder: Path) -> None:
+        with exit_on(Exception, f"cannot read {folder / 'checkpoint.pt'}, which is left as it is"):
+            self.saved = dict(torch.load(folder / "checkpoint.pt", "cpu", weights_only=True))
+        if self.saved.get("format_version") != 2:
+            sys.exit(f"error: another release saved {folder}: run `reproduce migrate` on it")
+        if os.path.getsize(folder / "episodes.csv") < self.saved["csv_bytes"]:
+            sys.exit(f"error: {folder}/episodes.csv is shorter than when the checkpoint was saved")
+        self.saved["resumes"].append({"step": self.saved["step"], "script_sha256": SCRIPT_SHA256})
+        self.saved["folder"] = folder
+
+    def load_parent(self, parent: Path) -> None:
+        """For --resume-from. Its code may differ, and without a schedule its total steps."""
+        config = read_config(parent)
+        ignored = ["resume_from"] if self.schedule else ["resume_from", "total_timesteps"]
+        if changes := differences(config["args"] | config["settings"], self.settings, *ignored):
+            sys.exit(f"error: --resume-from {parent} needs that run's settings: {changes}")
+        self.load_checkpoint(parent)
+        shorter = self.args.total_timesteps < config["settings"]["total_timesteps"]
+        if shorter and self.saved["step"] > self.total_steps:
+            sys.exit(f"error: {parent} has played more than --total-timesteps already")
+
+    def start(self, **objects: Any) -> None:
+        """Name the modules, optimisers, replays and generators to checkpoint, and restore them."""
+        if states := self.saved.pop("states", None):
+            if self.step < self.total_steps and (missing := objects.keys() - states.keys()):
+                sys.exit(f"error: the checkpoint has no {min(missing)} to train further with")
+            torch.set_rng_state(self.saved["torch_rng"])
+            for name, state in states.items():
+                if isinstance(objects[name], Generator):
+                    objects[name].bit_generator.state = state
+                else:
+                    objects[name].load_state_dict(state)
+        if not self.objects:  # The pendulum starts each stack of agents in turn.
+            self.write_config()
+            self.open_logs()
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                    self.callback(signal.signal, number, signal.signal(number, self.on_signal))
+        self.objects = objects
+
+    def write_config(self) -> None:
+        if not (self.dir / "config.json").exists():
+            config = {"format_version": 1, "algorithm": self.args.algorithm, "version": VERSION}
+            config |= {"id": os.urandom(8).hex(), "device": self.device.type}
+            config |= {"args": asdict(self.args), "settings": self.settings}
+            config |= {"script_sha256": SCRIPT_SHA256, "code": self.code}
+            libraries = [name for name in ("torch", "numpy", "envpool") if name in sys.modules]
+            versions = {name: sys.modules[name].__version__ for name in libraries}
+            config["versions"] = versions | {"python": sys.version.split()[0]}
+            text = json.dumps(config, indent=1, default=lambda path: Path(str(path)).name)
+            with atomic_write(self.dir / "config.json") as file:
+                file.write(text.encode())
+
+    def open_logs(self) -> None:
+        if (source := self.saved.get("folder", self.dir)) != self.dir:
+            for path in (source / "episodes.csv", *source.glob("states.npz")):
+                shutil.copy(path, self.dir)
+        self.csv_file = self.enter_context((self.dir / "episodes.csv").open("a", buffering=1))
+        self.csv_file.truncate(self.saved["csv_bytes"])  # Later episodes are played again.
+        self.csv = csv.writer(self.csv_file, lineterminator="\n")
+        if self.saved["csv_bytes"] == 0:
+            self.csv.writerow(["step", "agent", "task", "split", "return", "length"])
+        with patch("socket.gethostname", return_value="localhost"):  # It names the event file.
+            self.writer = self.enter_context(SummaryWriter(self.dir, purge_step=self.step + 1))
+        if self.args.track:
+            import wandb
+
+            config = read_config(self.dir)
+            where = {"project": self.args.wandb_project_name, "entity": self.args.wandb_entity}
+            where |= {"id": config["id"], "name": self.dir.name, "resume": "allow"}
+            self.tracker = self.enter_context(wandb.init(**where, config=config["args"]))
+        print("resuming" if self.step else "training", f"on {self.device} in {self.dir}")
+        bar = tqdm(total=self.total_steps, initial=self.step, unit="step", smoothing=0)
+        self.progress_bar = self.enter_context(bar)
+        self.wall_start = time.monotonic() - self.saved["wall"]
+        self.cpu_start = time.process_time() - self.saved["cpu"]
+
+    def log(self, group: str, **values: Any) -> None:
+        """Send the mean of each value to TensorBoard, as group/name."""
+        means = {"charts/SPS": self.step / (time.monotonic() - self.wall_start)}
+        for name, value in values.items():
+            means[f"{group}/{name}"] = torch.as_tensor(value).double().mean().item()
+        for tag, mean in means.items():
+            self.writer.add_scalar(tag, mean, self.step)
+        if self.args.track:
+            self.tracker.log(means | {"global_step": self.step})
+
+    def on_signal(self, number: int, _frame: object) -> None:
+        second_ctrl_c = number == self.stop_signal == signal.SIGINT
+        if second_ctrl_c or self.saved["step"] >= self.total_steps:  # No iteration is left to end.
+            sys.exit(128 + number)
+        self.stop_signal = number
+
+    def end_iteration(self) -> None:
+        """Save a checkpoint if one is due, and stop if a signal has come."""
+        wall = time.monotonic() - self.wall_start
+        due = wall - self.saved["wall"] >= self.args.checkpoint_seconds
+        if due or self.stop_signal or self.step >= self.total_steps:
+            self.save_checkpoint(wall)
+            if self.stop_signal:
+                self.progress_bar.close()
+                print(f"saved at step {self.step}; the same command resumes", flush=True)
+                sys.exit(128 + self.stop_signal)
+        self.progress_bar.update(self.step - self.progress_bar.n)
+
+    def save_checkpoint(self, wall: float) -> None:
+        self.writer.flush()
+        os.fsync(self.csv_file.fileno())
+        progress = {"step": self.step, "resumes": self.saved["resumes"]}
+        progress |= {"wall": wall, "cpu": time.process_time() - self.cpu_start}
+        progress["csv_bytes"] = os.path.getsize(self.csv_file.name)
+        needs_replay = self.step < self.total_steps or self.args.keep_checkpoint
+        states = {
+            name: x.bit_generator.state if isinstance(x, Generator) else x.state_dict()
+            for name, x in self.objects.items()
+            if needs_replay or not name.startswith("replay")
+        }
+        checkpoint = {"format_version": 2, "states": states, "extra_state": self.extra_state}
+        with atomic_write(self.dir / "checkpoint.pt") as file:
+            torch.save(checkpoint | progress | {"torch_rng": torch.get_rng_state()}, file)
+        self.saved = progress
+
+    def finish(self, network: nn.Module, about: dict[str, Any], scores: dict[str, Any]) -> None:
+        """Save the weights with what rebuilds their network, and then the result."""
+        weights = {name: x.cpu().contiguous() for name, x in network.state_dict().items()}
+        require_finite(*(x.sum() for x in weights.values()))
+        metadata = {"about": json.dumps(about | {"args": self.settings}, default=str)}
+        with atomic_write(self.dir / "model.safetensors") as file:
+            file.write(safetensors.torch.save(weights, metadata))
+        os.fsync(self.csv_file.fileno())
+        result = {"scores": scores, "steps": self.step, "resumes": self.saved["resumes"]}
+        result["wall_seconds"] = time.monotonic() - self.wall_start
+        result["cpu_seconds"] = time.process_time() - self.cpu_start
+        files = [self.dir / name for name in ("episodes.csv", "model.safetensors", "states.npz")]
+        result["sha256"] = {path.name: sha256(path.read_bytes()) for path in files if path.exists()}
+        with atomic_write(self.dir / "result.json") as file:
+            file.write(json.dumps(result, indent=1).encode())
+        if not self.args.keep_checkpoint:
+            (self.dir / "checkpoint.pt").unlink(missing_ok=True)
+        self.progress_bar.close()
+        print(f"finished {self.dir}: {json.dumps(scores)}")
 
 
 if __name__ == "__main__":
-    main()
+    train(tyro.cli(Args, description=__doc__))

@@ -1,19 +1,19 @@
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["envpool==1.2.5", "gymnasium>=1.1", "numpy>=2", "safetensors", "tensorboard",
-#     "torch>=2.11", "tqdm", "tyro>=1"]
+# dependencies = ["envpool==1.2.5", "gymnasium>=1.1", "numpy>=2", "pydantic>=2", "safetensors",
+#                 "tensorboard", "torch>=2.11", "tqdm", "tyro>=1.0.17"]
 # ///
 """PPO with the cross-state self-constraint (CSSC), on any Gymnasium task with discrete actions.
 
 CSSC (equations 3 to 5 of its paper) pulls together the features of states that have the same
-behaviour, which is the next few actions. --cssc-coef 0 is PPO, with CleanRL's defaults.
+behaviour, which is the next few actions. To try another loss, replace `auxiliary_loss`.
+--cssc-coef 0 is PPO, with CleanRL's defaults.
 
     python ppo_cssc_gym.py --env-id CartPole-v1
 """
 
 import ast
 import csv
-import errno
 import fcntl
 import hashlib
 import json
@@ -21,18 +21,21 @@ import math
 import os
 import random
 import re
+import shutil
 import signal
 import sys
 import time
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict
 from functools import partial
-from importlib import import_module, machinery, metadata, util
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, NoReturn
+from typing import Annotated, Any, BinaryIO, ClassVar, NamedTuple, Self
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
@@ -40,13 +43,24 @@ import safetensors.torch
 import torch
 import torch.nn.functional as F
 import tyro
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
+from numpy.random import Generator
+from pydantic import ConfigDict, Field
+from pydantic.dataclasses import dataclass
 from torch import Tensor, nn
+from torch.optim import Adam
+from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+VERSION = 1  # Goes up whenever the same flags learn differently.
 
-@dataclass
+PositiveInt = Annotated[int, Field(gt=0, le=2**31 - 1)]
+NonNegativeInt = Annotated[int, Field(ge=0, le=2**31 - 1)]
+PositiveFloat = Annotated[float, Field(gt=0, le=2**31 - 1)]
+NonNegativeFloat = Annotated[float, Field(ge=0, le=2**31 - 1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+@dataclass(config=ConfigDict(extra="forbid", allow_inf_nan=False))
 class Args:
     algorithm: ClassVar[str] = "ppo_cssc_gym"
 
@@ -54,55 +68,55 @@ class Args:
     env_id: str = "CartPole-v1"  # an id of Gymnasium or EnvPool; module:Task-v0 for your own
     env_kwargs: tuple[str, ...] = ()  # keywords of gymnasium.make, such as level=3
     envpool: bool = True  # play in EnvPool if it has the task and there are no --env-kwargs
-    seed: int = 1  # seed of the whole run
-    total_timesteps: int = 500_000  # agent steps over all environments, rounded up to rollouts
-    final_episodes: int = 100  # episodes played after training, for the score
+    seed: NonNegativeInt = 1  # seed of the whole run
+    total_timesteps: PositiveInt = 500_000  # agent steps in all, rounded up to whole rollouts
+    final_episodes: Annotated[int, Field(ge=0, le=10**6)] = 100  # episodes played after training
 
     # CSSC
-    cssc_coef: float = 1e-4  # weight of CSSC; 0 is plain PPO, and the paper's 0.01 stalls Acrobot
-    cssc_ngram: int = 2  # actions in a behaviour
+    cssc_coef: NonNegativeFloat = 1e-4  # its weight; 0 is PPO, and the paper's 0.01 stalls Acrobot
+    cssc_ngram: Annotated[int, Field(gt=0, le=1_000)] = 2  # actions in a behaviour
 
-    # PPO
-    learning_rate: float = 2.5e-4  # Adam's step size
+    # Rollouts
+    num_envs: Annotated[int, Field(gt=0, le=4_096)] = 4  # environments played side by side
+    num_steps: Annotated[int, Field(gt=0, le=100_000)] = 128  # agent steps of each in a rollout
+    gamma: Fraction = 0.99  # discount per step
+    gae_lambda: Fraction = 0.95  # λ of generalised advantage estimation
+
+    # Learning
+    learning_rate: PositiveFloat = 2.5e-4  # Adam's step size
     anneal_lr: bool = True  # lower the step size in a straight line, to 0 at the end
-    num_envs: int = 4  # environments played side by side
-    num_steps: int = 128  # agent steps of each environment in a rollout
-    num_minibatches: int = 4  # minibatches that a rollout is cut into
-    update_epochs: int = 4  # passes over each rollout
-    gamma: float = 0.99  # discount per step
-    gae_lambda: float = 0.95  # λ of generalised advantage estimation
+    num_minibatches: PositiveInt = 4  # minibatches that a rollout is cut into
+    update_epochs: Annotated[int, Field(gt=0, le=1_000)] = 4  # passes over each rollout
+    target_kl: PositiveFloat | None = None  # make no more passes once approx_kl is above this
     norm_adv: bool = True  # normalise the advantages within each minibatch
-    clip_coef: float = 0.2  # clipping range of the probability ratio and of the value
+    clip_coef: PositiveFloat = 0.2  # clipping range of the probability ratio and of the value
     clip_vloss: bool = True  # clip the value's change, as the probability ratio's is
-    ent_coef: float = 0.01  # weight of the entropy bonus
-    vf_coef: float = 0.5  # weight of half the squared value error
-    max_grad_norm: float = 0.5  # largest norm of a gradient
-    target_kl: float | None = None  # leave a rollout once a pass ends with approx_kl above this
+    ent_coef: NonNegativeFloat = 0.01  # weight of the entropy bonus
+    vf_coef: NonNegativeFloat = 0.5  # weight of half the squared value error
+    max_grad_norm: PositiveFloat = 0.5  # largest norm of a gradient
 
-    # The device, the run folder and logs
-    torch_deterministic: bool = True  # fix cuDNN's kernels, should you add convolutions
-    cuda: bool = True  # use a GPU if there is one
-    require_cuda: bool = False  # stop if there is no usable GPU, instead of training on the CPU
-    run_dir: Path | None = None  # the run folder; by default under runs/, named by its settings
-    checkpoint_seconds: float = 900  # seconds between checkpoints
-    keep_checkpoint: bool = False  # let the same command with more steps go on from this run
-    allow_edited_script: bool = False  # accept a run folder from another version of this file
-    exp_name: str = algorithm  # a name for the experiment, which goes into the default folder's
-    track: bool = False  # mirror the logs to Weights & Biases (needs the wandb package)
+    # The device and the run folder
+    cuda: bool = False  # use a GPU if there is one; so small a network gains little from it
+    run_dir: Path | None = None  # by default under runs/, named after the settings and the code
+    exp_name: str = algorithm  # goes into the default run folder's name
+    checkpoint_seconds: NonNegativeFloat = 900  # seconds between checkpoints
+    keep_checkpoint: bool = False  # keep the last checkpoint, so that --resume-from can go on
+    resume_from: Path | None = None  # start from this run's checkpoint, as a new run
+    track: bool = False  # mirror the logs to Weights & Biases
     wandb_project_name: str = "action-clusters"  # the Weights & Biases project
     wandb_entity: str | None = None  # the Weights & Biases team
 
     def __post_init__(self) -> None:
-        check_ppo_flags(self)
+        parse_keywords(self.env_kwargs)
+        if 2 * self.num_minibatches > self.num_envs * self.num_steps:
+            sys.exit("error: --num-minibatches must leave at least 2 steps in a minibatch")
 
     @property
     def modules(self) -> list[str]:
         return self.env_id.split(":")[:-1]  # The task may import only the module that was typed.
 
 
-# Network: the actor and the critic have one each
-
-
+# Networks: the actor and the critic have one each -------------------------------------------------
 class MLPNetwork(nn.Module):
     """Two tanh layers of 64 and a linear head, whose weights start at the scale `head_gain`."""
 
@@ -124,16 +138,20 @@ class MLPNetwork(nn.Module):
         return self.head(self.features(observations))
 
 
-# Losses
+def build_network(args: Args, inputs: int, actions: int) -> MLPNetwork:
+    """The policy."""
+    return MLPNetwork(inputs, actions)
 
 
-class Rollout(NamedTuple):
-    observations: Tensor  # [B, inputs]. The others are [B].
+# Losses -------------------------------------------------------------------------------------------
+class Minibatch(NamedTuple):
+    observations: Tensor
     actions: Tensor
     log_probs: Tensor  # Of those actions, when they were played.
     values: Tensor  # As they were estimated then.
     advantages: Tensor
     behaviours: Tensor  # A code for the next --cssc-ngram actions; -1 if the episode ends first.
+    uniforms: Tensor  # [B, 2], for drawing triplets.
 
 
 def sample_triplets(
@@ -144,20 +162,20 @@ def sample_triplets(
     [..., B] -> positives, negatives, valid, each [..., B]. A row with a negative code is neither
     anchor nor partner. `uniforms` [..., B, 2], in [0, 1), replaces PyTorch's global generator.
     """
-    size = behaviours.shape[-1]
     if uniforms is None:
         uniforms = torch.rand(*behaviours.shape, 2, device=behaviours.device)
     # Once sorted, the incomplete rows come first and each behaviour is one range [start, end).
     codes, order = behaviours.sort(stable=True)
     start = torch.searchsorted(codes, behaviours)
     end = torch.searchsorted(codes, behaviours, right=True)
-    incomplete = (behaviours < 0).sum(-1, keepdim=True)
-    same, different = end - start - 1, size - incomplete - (end - start)
-    positive = start + (uniforms[..., 0] * same).long()
+    num_incomplete = (behaviours < 0).sum(-1, keepdim=True)
+    num_same = end - start - 1
+    num_different = behaviours.shape[-1] - num_incomplete - (end - start)
+    positive = start + (uniforms[..., 0] * num_same).long()
     positive += positive >= order.argsort()  # Skip the row itself.
-    negative = incomplete + (uniforms[..., 1] * different).long()
+    negative = num_incomplete + (uniforms[..., 1] * num_different).long()
     negative += (negative >= start) * (end - start)  # Skip its behaviour.
-    valid = (behaviours >= 0) & (same > 0) & (different > 0)
+    valid = (behaviours >= 0) & (num_same > 0) & (num_different > 0)
     return order.gather(-1, positive * valid), order.gather(-1, negative * valid), valid
 
 
@@ -166,164 +184,257 @@ def cssc_loss(features: Tensor, positives: Tensor, negatives: Tensor, valid: Ten
     features = features.float()
     same = features.gather(-2, positives[..., None].expand_as(features))
     different = features.gather(-2, negatives[..., None].expand_as(features))
-    return torch.where(valid, -F.logsigmoid((features * (same - different)).sum(-1)), 0)
+    margin = (features * (same - different)).sum(-1)
+    return torch.where(valid, -F.logsigmoid(margin), 0)
+
+
+def auxiliary_loss(
+    network: MLPNetwork, features: Tensor, batch: Minibatch, args: Args
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The term added to PPO's loss, and metrics to log as losses/NAME.
+
+    `network` is the actor, and `features` is `network.features(batch.observations)`.
+    """
+    loss = cssc_loss(features, *sample_triplets(batch.behaviours, batch.uniforms)).mean()
+    return args.cssc_coef * loss, {"cssc_loss": loss}
 
 
 def actor_critic_losses(
-    actor: MLPNetwork, critic: MLPNetwork, batch: Rollout, uniforms: Tensor, args: Args
-) -> dict[str, Tensor]:
-    """`loss` is minimised, and all are logged as losses/NAME. `uniforms` draws the triplets."""
-    features, clip = actor.features(batch.observations), args.clip_coef
+    actor: MLPNetwork,
+    critic: MLPNetwork,
+    batch: Minibatch,
+    args: Args,
+    auxiliary_loss: Callable = auxiliary_loss,
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The loss to minimise, and metrics to log."""
+    features = actor.features(batch.observations)
     log_probs = actor.head(features).log_softmax(1)
-    log_ratio = log_probs.gather(1, batch.actions[:, None])[:, 0] - batch.log_probs
-    ratio, advantages = log_ratio.exp(), batch.advantages
+    log_ratio = log_probs.gather(1, batch.actions[:, None]).squeeze(1) - batch.log_probs
+    ratio = log_ratio.exp()
+
+    advantages = batch.advantages
     if args.norm_adv:
         advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-    policy = -torch.minimum(advantages * ratio, advantages * ratio.clamp(1 - clip, 1 + clip)).mean()
-    entropy = -(log_probs.exp() * log_probs).sum(1).mean()
+    clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
+    policy_loss = -torch.minimum(advantages * ratio, advantages * clipped_ratio).mean()
 
-    values, returns = critic(batch.observations)[:, 0], batch.values + batch.advantages
-    errors = (values - returns).square()
+    values = critic(batch.observations).squeeze(1)
+    returns = batch.values + batch.advantages
+    value_errors = (values - returns).square()
     if args.clip_vloss:
-        clipped = batch.values + (values - batch.values).clamp(-clip, clip)
-        errors = torch.maximum(errors, (clipped - returns).square())
-    value = 0.5 * errors.mean()
+        clipped = batch.values + (values - batch.values).clamp(-args.clip_coef, args.clip_coef)
+        value_errors = torch.maximum(value_errors, (clipped - returns).square())
+    value_loss = 0.5 * value_errors.mean()
 
-    cssc = cssc_loss(features, *sample_triplets(batch.behaviours, uniforms)).mean()
-    return {
-        "loss": policy + args.vf_coef * value - args.ent_coef * entropy + args.cssc_coef * cssc,
-        "policy_loss": policy,
-        "value_loss": value,
+    entropy = -(log_probs.exp() * log_probs).sum(1).mean()
+    auxiliary, metrics = auxiliary_loss(actor, features, batch, args)
+    loss = policy_loss + args.vf_coef * value_loss - args.ent_coef * entropy + auxiliary
+    return loss, metrics | {
+        "policy_loss": policy_loss,
+        "value_loss": value_loss,
         "entropy": entropy,
-        "cssc_loss": cssc,
         "old_approx_kl": -log_ratio.mean(),
         "approx_kl": (ratio - 1 - log_ratio).mean(),
-        "clipfrac": ((ratio - 1).abs() > clip).float().mean(),
+        "clipfrac": ((ratio - 1).abs() > args.clip_coef).float().mean(),
     }
 
 
-# Training
-
-
-def train(args: Args) -> Path:
+# Training -----------------------------------------------------------------------------------------
+def train(
+    args: Args, auxiliary_loss: Callable = auxiliary_loss, build_network: Callable = build_network
+) -> Path:
     """Train, or resume, one agent. Returns its run folder."""
-    size, task = args.num_envs * args.num_steps, gym_task(args)
-    steps = math.ceil(args.total_timesteps / size) * size
-    with Run(args, steps, task_code=task_digest([task], args.modules)) as run:
-        if not run.begin():  # It is already finished.
+    batch_size = args.num_envs * args.num_steps
+    total_steps = math.ceil(args.total_timesteps / batch_size) * batch_size
+    task = gym_task(args)
+    import_task(task, args.modules)
+    with Run(args, total_steps, schedule="--anneal-lr" if args.anneal_lr else "") as run:
+        if run.finished:
             return run.dir
-        envs, rng = start_training(run, task), np.random.default_rng([args.seed, 1, 1])
-        actor = MLPNetwork(envs.inputs, envs.actions).to(run.device)
+        use_one_thread(run)
+        # A task's state can't be saved, so a resumed run starts new episodes, from new seeds.
+        envs = FlatEnvs(task, args.num_envs, [args.seed, run.step], args.modules)
+        run.callback(envs.close)
+        bytes_a_step = 8 * envs.inputs + 24 * args.cssc_ngram + 1_000  # With the activations.
+        require_memory(batch_size * bytes_a_step, "a rollout", "--num-envs or --num-steps")
+        rng = np.random.default_rng([args.seed, 1, 1])
+        torch.manual_seed(args.seed)
+        actor = build_network(args, envs.inputs, envs.num_actions).to(run.device)
         critic = MLPNetwork(envs.inputs, 1, head_gain=1).to(run.device)
-        weights = [*actor.parameters(), *critic.parameters()]
-        optimizer = torch.optim.Adam(weights, args.learning_rate, eps=1e-5, fused=True)
-        first_rates = [group["lr"] for group in optimizer.param_groups]
-        run.attach(actor=actor, critic=critic, optimizer=optimizer, rng=rng)  # Restores them.
+        parameters = [*actor.parameters(), *critic.parameters()]
+        optimizer = Adam(parameters, args.learning_rate, eps=1e-5, fused=True)
+        run.start(actor=actor, critic=critic, optimizer=optimizer, rng=rng)
 
-        while run.step < run.total_steps:
-            run.tick()  # Saves a checkpoint when one is due.
-            left = 1 - run.step / run.total_steps if args.anneal_lr else 1
-            for group, rate in zip(optimizer.param_groups, first_rates, strict=True):
-                group["lr"] = left * rate
-            rollout, clipfracs = play_rollout(run, envs, actor, critic, rng), []
+        while run.step < total_steps:
+            if args.anneal_lr:
+                anneal(optimizer, 1 - run.step / total_steps)
+            rollout = collect_flat_rollout(actor, critic, envs, rng, run)
+
+            clipfracs = []
             for _ in range(args.update_epochs):
-                for rows in torch.tensor(rng.permutation(size)).tensor_split(args.num_minibatches):
-                    batch = Rollout(*(column[rows] for column in rollout))
-                    uniforms = torch.tensor(rng.random((len(rows), 2)), device=run.device)
-                    losses = actor_critic_losses(actor, critic, batch, uniforms, args)
+                for batch in minibatches(rollout, args.num_minibatches, rng):
                     optimizer.zero_grad()
-                    losses["loss"].backward()
-                    nn.utils.clip_grad_norm_(weights, args.max_grad_norm)
+                    loss, metrics = actor_critic_losses(actor, critic, batch, args, auxiliary_loss)
+                    loss.backward()
+                    grad_norm = nn.utils.clip_grad_norm_(parameters, args.max_grad_norm)
+                    require_finite(loss, grad_norm)
                     optimizer.step()
-                    clipfracs.append(losses["clipfrac"])
-                if args.target_kl and losses["approx_kl"] > args.target_kl:
+                    clipfracs.append(metrics["clipfrac"].item())
+                if args.target_kl and metrics["approx_kl"] > args.target_kl:
                     break
-            require_finite(losses["loss"].item())
-            losses["clipfrac"] = torch.stack(clipfracs)
-            explained = 1 - rollout.advantages.var() / (rollout.values + rollout.advantages).var()
-            run.log("losses", **losses, explained_variance=explained)
-            run.log("charts", learning_rate=left * args.learning_rate)
 
-        save_policy(run, actor, [envs])
-        run.finish({"eval": final_score(run, envs, actor)})
+            returns = rollout["values"] + rollout["advantages"]
+            metrics["explained_variance"] = 1 - rollout["advantages"].var() / returns.var()
+            run.log("losses", loss=loss, **metrics | {"clipfrac": np.mean(clipfracs)})
+            run.log("charts", learning_rate=optimizer.param_groups[0]["lr"])
+            run.end_iteration()
+
+        scores = {"eval": evaluate_flat(actor, envs, run)}
+        run.finish(actor, describe_policy(actor, [envs]), scores)
     return run.dir
 
 
-# Rollouts
+def anneal(optimizer: Adam, share_left: float) -> None:
+    for group in optimizer.param_groups:
+        group["lr"] = share_left * group.setdefault("initial_lr", group["lr"])
 
 
 @torch.no_grad()
-def draw_actions(policy: nn.Module, observations: np.ndarray, rng: np.random.Generator) -> Any:
-    """Sample the policy: the largest of logit + Gumbel noise. [B, inputs] -> [B]."""
-    logits = policy(torch.from_numpy(observations).to(next(policy.parameters()).device))
-    return (logits.cpu().numpy() + rng.gumbel(size=logits.shape)).argmax(1)
-
-
-@torch.no_grad()
-def play_rollout(
-    run: "Run", envs: "FlatEnvs", actor: nn.Module, critic: nn.Module, rng: np.random.Generator
-) -> Rollout:
-    """Play --num-steps in every environment. Arrays are [T, envs, ...] until the last line."""
-    args, shape = run.args, (run.args.num_steps, run.args.num_envs)
-    seen, following = np.zeros((2, *shape, envs.inputs), np.float32)
-    actions, rewards = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
-    terminated, ended = np.zeros((2, *shape), bool)
+def collect_flat_rollout(
+    actor: nn.Module, critic: nn.Module, envs: "FlatEnvs", rng: Generator, run: "Run"
+) -> dict[str, Tensor]:
+    """Play one rollout. Returns the columns of `Minibatch`, with a row for each step."""
+    args = run.args
+    size = (args.num_steps, args.num_envs)
+    observations, next_observations = np.zeros((2, *size, envs.inputs), np.float32)
+    actions, rewards = np.zeros(size, np.int64), np.zeros(size, np.float32)
+    terminated, dones = np.zeros((2, *size), bool)
     for t in range(args.num_steps):
-        seen[t], actions[t] = envs.observations, draw_actions(actor, envs.observations, rng)
-        following[t], rewards[t], terminated[t], ended[t], episodes = envs.step(actions[t])
+        observations[t] = envs.observations
+        actions[t] = sample_actions(actor, envs.observations, rng)
+        next_observations[t], rewards[t], terminated[t], dones[t], episodes = envs.step(actions[t])
         run.step += args.num_envs
-        log_episodes(run, envs.task, "train", episodes)
+        log_episodes(run, envs.task["name"], "train", episodes)
 
     tensor = partial(torch.as_tensor, device=run.device)
-    values, next_values = (critic(tensor(each))[..., 0].cpu().numpy() for each in (seen, following))
-    errors = rewards + args.gamma * np.where(terminated, 0, next_values) - values
-    advantages = generalised_advantages(errors, ended, args.gamma * args.gae_lambda)
-    log_probs = actor(tensor(seen)).log_softmax(2).gather(2, tensor(actions)[..., None])[..., 0]
-    behaviours = rollout_behaviours(actions, ended, args.cssc_ngram)
-    columns = seen, actions, log_probs, values, advantages, behaviours
-    return Rollout(*(tensor(column).flatten(0, 1) for column in columns))
+    values = critic(tensor(observations)).squeeze(2).cpu().numpy()
+    next_values = critic(tensor(next_observations)).squeeze(2).cpu().numpy()
+    td_errors = rewards + args.gamma * np.where(terminated, 0, next_values) - values
+    log_probs = actor(tensor(observations)).log_softmax(2)
+    rollout = {
+        "observations": observations,
+        "actions": actions,
+        "log_probs": log_probs.gather(2, tensor(actions)[..., None]).squeeze(2),
+        "values": values,
+        "advantages": generalised_advantages(td_errors, dones, args.gamma * args.gae_lambda),
+        "behaviours": rollout_behaviours(actions, dones, args.cssc_ngram),
+    }
+    return {name: tensor(x).flatten(0, 1) for name, x in rollout.items()}
 
 
-def generalised_advantages(errors: np.ndarray, ended: np.ndarray, decay: float) -> np.ndarray:
+def generalised_advantages(td_errors: np.ndarray, dones: np.ndarray, decay: float) -> np.ndarray:
     """Sums of the TD errors from each step to its episode's end, decaying by γλ. [T, envs]."""
-    advantages = errors.copy()
-    for t in reversed(range(len(errors) - 1)):
-        advantages[t] += decay * ~ended[t] * advantages[t + 1]
+    advantages = td_errors.copy()
+    for t in reversed(range(len(advantages) - 1)):
+        advantages[t] += decay * ~dones[t] * advantages[t + 1]
     return advantages
 
 
+def rollout_behaviours(actions: np.ndarray, dones: np.ndarray, n: int) -> np.ndarray:
+    """Code the n actions from each step on; -1 if the episode or rollout ends first. [T, envs]."""
+    windows = np.arange(len(actions))[:, None] + np.arange(n)  # [T, n]
+    rollout_ends = windows[:, -1:] >= len(actions)
+    windows = windows.clip(max=len(actions) - 1)
+    episode_ends = dones[windows[:, :-1]].any(1)
+    return ngram_codes(actions[windows].swapaxes(1, 2), complete=~(rollout_ends | episode_ends))
+
+
 def ngram_codes(actions: np.ndarray, complete: np.ndarray) -> np.ndarray:
-    """One code per distinct run of actions, -1 where it is incomplete. [..., n], [...] -> [...]."""
+    """A code for each distinct run of actions, -1 if it is incomplete. [..., n], [...] -> [...]."""
     codes = np.zeros(complete.size, np.int64)
     for column in actions.reshape(complete.size, -1).T.astype(np.int64):
         # Renumbering after each action keeps the codes from overflowing, whatever n is.
-        codes = np.unique(codes * (column.max() + 1) + column, return_inverse=True)[1]
+        _, codes = np.unique(codes * (column.max() + 1) + column, return_inverse=True)
     return np.where(complete, codes.reshape(complete.shape), -1)
 
 
-def rollout_behaviours(actions: np.ndarray, ended: np.ndarray, n: int) -> np.ndarray:
-    """Code the n actions from each step on; -1 past an episode's or the rollout's end."""
-    ahead = np.arange(len(actions))[:, None] + np.arange(n)
-    inside = ahead.clip(max=len(actions) - 1)
-    complete = (ahead[:, -1:] < len(actions)) & ~ended[inside[:, :-1]].any(1)
-    return ngram_codes(actions[inside].swapaxes(1, 2), complete)
+def minibatches(rollout: dict[str, Tensor], count: int, rng: Generator) -> Iterator[Minibatch]:
+    """One shuffled pass over the rollout."""
+    device = rollout["actions"].device
+    order = torch.from_numpy(rng.permutation(len(rollout["actions"]))).to(device)
+    for rows in order.tensor_split(count):
+        # Plain PPO draws these too, so that it and CSSC use the same random numbers.
+        uniforms = torch.from_numpy(rng.random((len(rows), 2))).to(device)
+        yield Minibatch(**{name: x[rows] for name, x in rollout.items()}, uniforms=uniforms)
 
 
-# ==================================================================================================
-# Plumbing: environments, the final score, checks and the run folder. The algorithm ends here.
-# ==================================================================================================
+@torch.no_grad()
+def sample_actions(policy: nn.Module, observations: np.ndarray, rng: Generator) -> np.ndarray:
+    """By the Gumbel-max trick. [B, inputs] -> [B]."""
+    logits = policy(torch.from_numpy(observations).to(next(policy.parameters()).device))
+    return np.argmax(logits.cpu().numpy() + rng.gumbel(size=logits.shape), axis=1)
+
+
+def evaluate_flat(policy: nn.Module, trained_on: "FlatEnvs", run: "Run") -> float | None:
+    """Log and return the mean score of --final-episodes, on new environments."""
+    args, task = run.args, trained_on.task
+    if args.final_episodes == 0:
+        return None
+    trained_on.close()  # The task may allow no more copies than those.
+    # Each environment plays its share: taking the first to end would favour short episodes.
+    remaining = np.bincount(np.arange(args.final_episodes) % len(trained_on.returns))
+    seed = [args.seed, 0, 2]
+    rng, episodes = np.random.default_rng(seed), []
+    with closing(FlatEnvs(task, len(remaining), seed, args.modules)) as envs:
+        envs.max_length = envs.time_limit or LONGEST_EPISODE
+        while remaining.any():
+            ids = np.flatnonzero(remaining)
+            step = envs.step(sample_actions(policy, envs.observations[ids], rng), ids)
+            remaining[ids] -= step.dones
+            episodes += step.episodes
+    if not envs.time_limit and any(length == LONGEST_EPISODE for _, length in episodes):
+        print(f"{task['name']} has no max_episode_steps: episodes cut at {LONGEST_EPISODE:,}")
+    log_episodes(run, task["name"], "eval", episodes)
+    return float(np.mean([score for score, _ in episodes]))
+
+
+# Environment --------------------------------------------------------------------------------------
+def gym_task(args: Args) -> dict[str, Any]:
+    """The task, as `FlatEnvs` takes it and as it is saved with the weights."""
+    words = [args.env_id.rpartition(":")[2]]
+    for name, value in parse_keywords(args.env_kwargs).items():
+        typed = next(word for word in args.env_kwargs if word.startswith(f"{name}="))
+        words.append(typed if "{" in typed else f"{name}={value}")  # A set prints in any order.
+    task = {"name": " ".join(words), "env_id": args.env_id, "options": {}, "envpool": False}
+    if args.env_kwargs:
+        task["keywords"] = sorted(args.env_kwargs)
+    # EnvPool takes no keywords, and its Blackjack has other observations than Gymnasium's.
+    use_envpool = args.envpool and not args.env_kwargs and "Blackjack" not in args.env_id
+    if args.modules or (args.env_id in gym.registry and not use_envpool):
+        return task
+    import envpool
+
+    task["envpool"] = args.env_id in envpool.list_all_envs()
+    if task["envpool"] and not use_envpool:
+        sys.exit(f"error: only EnvPool has {args.env_id}, so drop --env-kwargs and --no-envpool")
+    if task["envpool"] and args.env_id.startswith(("MiniGrid", "BabyAI")):
+        task["scale_mission"] = True
+    return task
+
+
+LONGEST_EPISODE = 50_000  # Steps, in the final score of a task that declares no time limit.
 
 
 class FlatStep(NamedTuple):
     observations: np.ndarray  # Where an episode ended, its last.
     rewards: np.ndarray
     terminated: np.ndarray  # A time-out is not terminal, so its value is bootstrapped.
-    ended: np.ndarray  # Terminated or timed out.
-    episodes: list[tuple[float, int]]  # The returns and lengths of those that ended.
+    dones: np.ndarray  # Terminated or timed out.
+    episodes: list[tuple[float, int]]  # The returns and lengths of those that are done.
 
 
 class FlatEnvs:
-    """Copies of a task, each restarted as it ends, with observations flattened to [B, inputs].
+    """Copies of a task, each reset as it ends, with observations flattened to [B, inputs].
 
     `task` may come from a stranger's run folder, so it can import nothing but `modules`.
     """
@@ -332,84 +443,102 @@ class FlatEnvs:
         self, task: dict[str, Any], count: int, seed: Sequence[int], modules: Sequence[str] = ()
     ) -> None:
         # With seed + i for copy i, neighbouring runs would share their streams.
-        seeds = (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
-        self.task, self.all = task, np.arange(count)
+        seeds = (np.random.SeedSequence(seed).generate_state(count) // 2).tolist()
         self.pool = FlatEnvPool(task, seeds) if task["envpool"] else FlatGym(task, seeds, modules)
         observations, actions = self.pool.observation_space, self.pool.action_space
         if not isinstance(actions, gym.spaces.Discrete):
             kind = "continuous" if isinstance(actions, gym.spaces.Box) else type(actions).__name__
-            stop(f"{task['name']} has {kind} actions; this script needs one Discrete choice")
-        parts = flat_sizes(observations)
-        self.inputs, self.actions = int(gym.spaces.flatdim(observations)), int(actions.n)
-        shape = list(observations.shape or [self.inputs])
-        self.spaces = f"{type(observations).__name__}{shape} observations, {self.actions} actions"
-        if not isinstance(parts, int):
-            self.spaces += f", inputs in the order {parts}"
+            sys.exit(f"error: {task['name']} has {kind} actions; this script needs a Discrete one")
+        with exit_on((NotImplementedError, ValueError), "the observations cannot be flattened"):
+            self.inputs, self.num_actions = int(gym.spaces.flatdim(observations)), int(actions.n)
+        self.spaces = describe_spaces(observations, actions)
         if not self.spaces.startswith(task.get("spaces", "")):
-            stop(f"{task['name']} now has {self.spaces}; its agent had {task['spaces']}")
+            sys.exit(f"error: {task['name']} now has {self.spaces}; its agent had {task['spaces']}")
+        self.task: Any = task | {"actions": self.num_actions, "spaces": self.spaces}
         self.first_action, self.time_limit = int(actions.start), self.pool.time_limit
-        self.longest = math.inf  # Set it to cut episodes after that many steps.
-        self.observations = self.finite("an observation", self.pool.reset(self.all))
+        self.max_length = math.inf  # Set it to cut episodes after that many steps.
+        self.observations = self.finite("an observation", self.pool.reset(np.arange(count)))
         self.returns, self.lengths = np.zeros(count), np.zeros(count, int)
 
     def step(self, actions: np.ndarray, ids: np.ndarray | None = None) -> FlatStep:
         """Step the copies `ids`, by default all. Act next on `self.observations`."""
-        ids = self.all if ids is None else ids
+        ids = np.arange(len(self.returns)) if ids is None else ids
         seen, rewards, terminated, truncated = self.pool.step(actions + self.first_action, ids)
         self.observations[ids] = self.finite("an observation", seen)
         self.returns[ids] += self.finite("a reward", rewards)
         self.lengths[ids] += 1
-        ended = terminated | truncated | (self.lengths[ids] >= self.longest)
-        episodes = [(float(self.returns[i]), int(self.lengths[i])) for i in ids[ended]]
+        dones = terminated | truncated | (self.lengths[ids] >= self.max_length)
+        ended = ids[dones]
+        episodes = [(float(self.returns[i]), int(self.lengths[i])) for i in ended]
         if episodes:
-            over = ids[ended]
-            self.observations[over] = self.finite("an observation", self.pool.reset(over))
-            self.returns[over] = self.lengths[over] = 0
-        return FlatStep(seen, rewards, terminated, ended, episodes)
+            self.observations[ended] = self.finite("an observation", self.pool.reset(ended))
+            self.returns[ended] = self.lengths[ended] = 0
+        return FlatStep(seen, rewards, terminated, dones, episodes)
 
     def finite(self, what: str, values: np.ndarray) -> np.ndarray:
         if not np.isfinite(values).all():
-            stop(f"{self.task['name']} gave {what} with {values[~np.isfinite(values)][0]} in it")
+            culprit = values[~np.isfinite(values)][0]
+            sys.exit(f"error: {self.task['name']} gave {what} with {culprit} in it")
         return values
 
     def close(self) -> None:
         self.pool.close()
 
 
-def flat_sizes(space: gym.Space) -> Any:
-    """How many inputs each part of an observation takes, in the order in which it is flattened."""
-    if isinstance(space, gym.spaces.Dict):
-        return {key: flat_sizes(part) for key, part in space.items()}
-    if isinstance(space, gym.spaces.Tuple):
-        return [flat_sizes(part) for part in space]
-    if isinstance(space, gym.spaces.MultiDiscrete):
-        return space.nvec.tolist()
-    with suppress(NotImplementedError, ValueError):
+def describe_spaces(observations: gym.Space, actions: gym.spaces.Discrete) -> str:
+    """All that two tasks must share, for one network to play both."""
+
+    def sizes(space: gym.Space) -> Any:
+        if isinstance(space, gym.spaces.Dict):
+            return {key: sizes(part) for key, part in space.items()}
+        if isinstance(space, gym.spaces.Tuple):
+            return [sizes(part) for part in space]
+        if isinstance(space, gym.spaces.MultiDiscrete):
+            return space.nvec.tolist()
         return int(gym.spaces.flatdim(space))
-    stop(f"the task's observations have a {type(space).__name__}, which cannot be flattened")
+
+    shape = list(observations.shape or [int(gym.spaces.flatdim(observations))])
+    text = f"{type(observations).__name__}{shape} observations, {actions.n} actions"
+    if not isinstance(parts := sizes(observations), int):
+        text += f", inputs in the order {parts}"
+    starts = re.findall(r"start=[^)]+", repr(observations))  # Shown only where one is not 0.
+    return f"{text} (actions from {', '.join([str(actions.start), *starts])})"
 
 
 class FlatGym:
     """Gymnasium environments, stepped one after another."""
 
     def __init__(self, task: dict[str, Any], seeds: list[int], modules: Sequence[str]) -> None:
-        self.name, self.envs, spec = task["name"], [], find_task(task, modules)
+        self.name, spec = task["name"], find_task(task, modules)
         self.seeds = dict(enumerate(seeds))  # Each is used once, by the first reset.
         seed_globals(seeds[0])
+        # Gymnasium's checker sees only the first step. We check every one.
+        options = {"disable_env_checker": True} | task_options(task)
         with calling_task(f"cannot make the task {self.name}"):
-            for _ in seeds:  # Gymnasium's checker sees only the first step. We check every one.
-                options = {"disable_env_checker": True} | task_options(task)
-                self.envs.append(gym.make(spec, **options))
+            self.envs = [gym.make(spec, **options) for _ in seeds]
             self.observation_space = self.envs[0].observation_space
             self.action_space = self.envs[0].action_space
         self.time_limit = getattr(self.envs[0].spec, "max_episode_steps", None)
+        for env, seed in zip(self.envs, seeds, strict=True):
+            self.prepare(env, seed)
+
+    def prepare(self, layer: gym.Env, seed: int) -> None:
+        """Seed the spaces of each wrapper and of the task itself, which may sample them."""
+        if getattr(layer, "update_running_mean", False):
+            wrapper = f"{type(layer).__name__}, whose running statistics no agent saves"
+            sys.exit(f"error: {self.name} has {wrapper}: scale by fixed numbers instead")
+        for offset, name in enumerate(("observation_space", "action_space")):
+            if hasattr(layer, name):
+                getattr(layer, name).seed(2 * seed + offset)
+        if isinstance(layer, gym.Wrapper):
+            self.prepare(layer.env, seed)
 
     def flatten(self, observation: Any) -> np.ndarray:
-        fault = f"{self.name} gave an observation that does not fit its space"
-        with stop_on((LookupError, TypeError, ValueError), fault):
+        misfit = f"{self.name} gave an observation that does not fit its space"
+        with exit_on((LookupError, TypeError, ValueError), misfit):
             row = np.asarray(gym.spaces.flatten(self.observation_space, observation), np.float32)
-        if len(row) != (size := gym.spaces.flatdim(self.observation_space)):
-            stop(f"{fault}: {len(row)} values, where the space has {size}")
+            if len(row) != (size := gym.spaces.flatdim(self.observation_space)):
+                raise ValueError(f"{len(row)} values, where the space has {size}")
         return row
 
     def reset(self, ids: np.ndarray) -> np.ndarray:
@@ -426,9 +555,9 @@ class FlatGym:
         rows, values = [], "observation, one reward, terminated, truncated, info"
         with calling_task(f"{self.name}: step must return {values}"):
             for i, action in zip(ids, actions, strict=True):
-                seen, reward, terminated, truncated, _ = self.envs[i].step(action)
+                observation, reward, terminated, truncated, _ = self.envs[i].step(action)
                 reward = np.asarray(reward, float).item()
-                rows.append((self.flatten(seen), reward, bool(terminated), bool(truncated)))
+                rows.append((self.flatten(observation), reward, bool(terminated), bool(truncated)))
         return tuple(np.array(column) for column in zip(*rows, strict=True))
 
     def close(self) -> None:
@@ -443,10 +572,10 @@ class FlatEnvPool:
         import envpool
 
         sizes = {"num_envs": len(seeds), "num_threads": min(len(seeds), torch.get_num_threads())}
-        with stop_on(Exception, f"cannot make the task {task['name']}"):
+        with exit_on(Exception, f"cannot make the task {task['name']}"):
             self.pool = envpool.make_gymnasium(task["env_id"], env_seed=seeds, **sizes)
         if self.pool.config["max_num_players"] > 1:
-            stop(f"{task['name']} has several players; this script trains one")
+            sys.exit(f"error: {task['name']} has several players; this script trains one")
         with warnings.catch_warnings(action="ignore"):  # That its bounds are rounded to float32.
             self.observation_space = self.pool.observation_space
             self.batch_space = gym.vector.utils.batch_space(self.observation_space)
@@ -455,11 +584,10 @@ class FlatEnvPool:
         self.time_limit = limit if 0 < limit < 2**31 - 1 else None
 
     def flatten(self, batch: Any) -> np.ndarray:
-        space = self.observation_space
-        if isinstance(space, gym.spaces.Box):
+        if isinstance(self.observation_space, gym.spaces.Box):
             return np.array(batch, np.float32).reshape(len(batch), -1)
         parts = gym.vector.utils.iterate(self.batch_space, batch)
-        rows = np.array([gym.spaces.flatten(space, row) for row in parts], np.float32)
+        rows = np.array([gym.spaces.flatten(self.observation_space, x) for x in parts], np.float32)
         if self.scale_mission:  # The raw bytes of MiniGrid's text would saturate the network.
             rows[:, -batch["mission"].shape[1] :] /= 255
         return rows
@@ -468,11 +596,46 @@ class FlatEnvPool:
         return self.flatten(self.pool.reset(ids)[0])
 
     def step(self, actions: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, ...]:
-        seen, rewards, terminated, truncated, _ = self.pool.step(actions, ids)
-        return self.flatten(seen), rewards, terminated, truncated
+        observations, rewards, terminated, truncated, _ = self.pool.step(actions, ids)
+        return self.flatten(observations), rewards, terminated, truncated
 
     def close(self) -> None:
         self.pool.close()
+
+
+def find_task(task: dict[str, Any], modules: Sequence[str]) -> gym.envs.registration.EnvSpec:
+    """How Gymnasium makes a task, once the module before the colon in its id is imported."""
+    module, _, name = task["env_id"].rpartition(":")
+    options = task_options(task)
+    advice = f"(the task {task['env_id']!r}, given {options}): if you trust it, pass --modules"
+    if module and module not in modules:
+        sys.exit(f"error: this run needs the module {module!r} {advice} {module}")
+    with calling_task(f"cannot make the task {task['name']}"):
+        if module and module not in sys.modules:
+            sys.path.insert(0, os.getcwd())  # Python looks only beside the script that it runs.
+            seed_globals(0)
+            import_module(module)
+        versions = [spec for spec in gym.registry.values() if spec.id == f"{name}-v{spec.version}"]
+        spec = max(versions, key=lambda spec: spec.version or 0) if versions else gym.spec(name)
+    library = str(spec.entry_point).partition(".")[0]
+    if library in {"gymnasium", "shimmy"} - {*modules} and options.keys() & {"xml_file", "env_id"}:
+        sys.exit(f"error: a keyword has {library} load a file or module {advice} {library}")
+    return spec
+
+
+def import_task(task: dict[str, Any], modules: Sequence[str]) -> None:
+    """Import all that makes a task, so that it counts as part of the run's code."""
+    if not task["envpool"]:
+        spec = find_task(task, modules)
+        with calling_task(f"cannot make the task {task['name']}"):
+            for maker in (spec.entry_point, *(x.entry_point for x in spec.additional_wrappers)):
+                if isinstance(maker, str):
+                    import_module(maker.partition(":")[0])
+
+
+def task_options(task: dict[str, Any]) -> dict[str, Any]:
+    """The keywords of gymnasium.make. They are stored as typed, since JSON would change them."""
+    return dict(parse_keywords(task.get("keywords", ())) | task["options"])
 
 
 def parse_keywords(words: Sequence[str]) -> dict[str, Any]:
@@ -481,19 +644,14 @@ def parse_keywords(words: Sequence[str]) -> dict[str, Any]:
     for word in words:
         name, equals, text = word.partition("=")
         if not equals or not name.isidentifier() or name in options:
-            stop(f"--env-kwargs takes NAME=VALUE words, each name once, not {word!r}")
+            sys.exit(f"error: --env-kwargs takes NAME=VALUE words, each name once, not {word!r}")
         try:
             options[name] = ast.literal_eval(text)
         except (SyntaxError, TypeError, ValueError):  # What is no Python literal is text.
             if text.startswith(("(", "[", "{")):
-                stop(f"--env-kwargs {word} is no Python literal; put quotes around any text")
+                sys.exit(f"error: --env-kwargs {word} is no Python literal; put text in quotes")
             options[name] = {"true": True, "false": False}.get(text.lower(), text)
     return dict(sorted(options.items()))
-
-
-def task_options(task: dict[str, Any]) -> dict[str, Any]:
-    """The keywords of gymnasium.make. They are stored as typed, since JSON would change them."""
-    return dict(parse_keywords(task.get("keywords", ())) | task["options"])
 
 
 def seed_globals(seed: int) -> None:
@@ -504,546 +662,324 @@ def seed_globals(seed: int) -> None:
 
 
 @contextmanager
-def calling_task(fault: str) -> Iterator[None]:
+def calling_task(message: str) -> Iterator[None]:
     """An error in the task's own code keeps its traceback. Any other becomes one line."""
     try:
         yield
     except Exception as error:
-        frames = list(traceback.walk_tb(error.__traceback__))[2:]  # After this and its caller.
-        frames += traceback.walk_tb(getattr(error.__cause__, "__traceback__", None))
-        packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
-        if packages - {"gymnasium", "importlib"}:
+        tracebacks = error.__traceback__, getattr(error.__cause__, "__traceback__", None)
+        frames = [frame for each in tracebacks for frame, _ in traceback.walk_tb(each)]
+        modules = {frame.f_globals.get("__name__", "") for frame in frames} - {__name__}
+        if {name.partition(".")[0] for name in modules} - {"gymnasium", "importlib"}:
             raise
-        stop(f"{fault} ({type(error).__name__}: {error})")
+        sys.exit(f"error: {message} ({type(error).__name__}: {error})")
 
 
-def find_task(task: dict[str, Any], modules: Sequence[str]) -> gym.envs.registration.EnvSpec:
-    """How Gymnasium makes a task, once the module before the colon in its id is imported."""
-    module, _, name = task["env_id"].rpartition(":")
-    options = task_options(task)
-    refusal = f"(the task {task['env_id']!r}, given {options}): if you trust it, pass --modules"
-    if module and module not in modules:
-        stop(f"this run needs the module {module!r} {refusal} {module}")
-    with calling_task(f"cannot make the task {task['name']}"):
-        if module and module not in sys.modules:
-            sys.path.insert(0, os.getcwd())  # Python looks only beside the script that it runs.
-            seed_globals(0)
-            import_module(module)
-        versions = [spec for spec in gym.registry.values() if spec.id == f"{name}-v{spec.version}"]
-        spec = max(versions, key=lambda spec: spec.version or 0) if versions else gym.spec(name)
-    library = str(spec.entry_point).partition(".")[0]
-    if library in {"gymnasium", "shimmy"} - {*modules} and options.keys() & {"xml_file", "env_id"}:
-        stop(f"a keyword has {library} load a file or module {refusal} {library}")
-    return spec
-
-
-def module_file(name: str) -> Path | None:
-    """Where a module is, found without running it."""
-    top, *inner = name.split(".")
-    if top in sys.modules and not inner:  # As __main__ is, which no search would find.
-        file = getattr(sys.modules[top], "__file__", None)
-    else:
-        found = util.find_spec(top) if top != "__main__" else None
-        for part in inner:
-            folders = found.submodule_search_locations if found else None
-            found = machinery.PathFinder.find_spec(part, folders or [])
-        file = found and found.origin
-    return Path(file) if file and os.path.isfile(file) else None
-
-
-def task_files(task: dict[str, Any], modules: Sequence[str]) -> set[Path]:
-    """The task's module and entry points, and all that they import, less other libraries."""
-    spec, module = find_task(task, modules), task["env_id"].rpartition(":")[0]
-    waiting, files = [module], set()
-    for maker in (spec.entry_point, *(wrapper.entry_point for wrapper in spec.additional_wrappers)):
-        maker = getattr(maker, "func", maker)  # What a partial calls.
-        waiting.append(maker.partition(":")[0] if isinstance(maker, str) else maker.__module__)
-    while waiting:
-        parts = (name := waiting.pop()).split(".")
-        if not name or parts[0] in sys.stdlib_module_names:
-            continue
-        waiting.append(".".join(parts[:-1]))  # Its package is imported first.
-        if (file := module_file(name)) is None or file in files:
-            continue
-        if {"site-packages", "dist-packages"} & {*file.parts} and parts[0] != module.split(".")[0]:
-            continue
-        files.add(file)
-        parts += ["__init__"] if file.stem == "__init__" else []
-        for node in ast.walk(ast.parse(file.read_bytes() if file.suffix == ".py" else "")):
-            if isinstance(node, ast.Import):
-                waiting += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):  # Each leading dot goes up by one name.
-                start = parts[: -node.level] + ([node.module] if node.module else [])
-                waiting += [".".join([*start, alias.name]) for alias in node.names]
-    return files
-
-
-def task_digest(tasks: Sequence[dict[str, Any]], modules: Sequence[str]) -> str | None:
-    """Of the user's own code in these tasks, if they have any: an edit to it gives a new run."""
-    files = [file for task in tasks if not task["envpool"] for file in task_files(task, modules)]
-    return short_digest(sorted({sha256_of(file) for file in files})) if files else None
-
-
-LONGEST_EPISODE = 50_000  # Steps, in the final score of a task that declares no time limit.
-
-
-def final_score(run: "Run", trained: FlatEnvs, policy: nn.Module) -> float | None:
-    """Log --final-episodes, played in as many copies as trained: the task may allow no more."""
-    trained.close()
-    task, wanted = trained.task, run.args.final_episodes
-    logged = run.notes.setdefault(f"episodes of {task['name']}", [])
-    # Each copy plays its share, since the first episodes to end would be the short ones.
-    left = np.bincount(np.arange(wanted - len(logged)) % len(trained.all), minlength=1)
-    seed = [run.args.seed, len(logged), 2]
-    episodes: list[tuple[float, int]] = []
-    with closing(FlatEnvs(task, len(left), seed, run.args.modules)) as envs:
-        envs.longest, rng = envs.time_limit or LONGEST_EPISODE, np.random.default_rng(seed)
-        while len(ids := np.flatnonzero(left)):
-            run.tick(f"eval: {len(episodes)} of {wanted} episodes")
-            step = envs.step(draw_actions(policy, envs.observations[ids], rng), ids)
-            left[ids] -= step.ended
-            episodes += step.episodes
-    if not envs.time_limit and any(length == envs.longest for _, length in episodes):
-        run.say(f"{task['name']} has no max_episode_steps: episodes cut at {envs.longest:,}\n")
-    log_episodes(run, task, "eval", episodes)
-    logged += episodes
-    return float(np.mean([score for score, _ in logged])) if logged else None
-
-
-@torch.no_grad()
-def probe(policy: nn.Module, inputs: int) -> list[float]:
-    """The features and logits of one fixed input, which tell an edited network from this one."""
-    row = torch.arange(1.0, inputs + 1, device=next(policy.parameters()).device).sin()[None]
-    return list(torch.cat([policy.features(row), policy(row)], 1)[0].tolist())  # type: ignore[operator]
-
-
-def save_policy(run: "Run", policy: nn.Module, played: Sequence[FlatEnvs]) -> None:
-    """Save the weights, with the arguments of `MLPNetwork`, the tasks, and the probe."""
-    require_finite(sum(weight.sum().item() for weight in policy.parameters()))
-    run.about = {
-        "network": {"inputs": played[0].inputs, "outputs": played[0].actions},
-        "tasks": [envs.task | {"actions": envs.actions, "spaces": envs.spaces} for envs in played],
-        "probe": probe(policy, played[0].inputs),
-    }
-    run.save_weights(policy)
-
-
-def gym_task(args: Args) -> dict[str, Any]:
-    """The task, as `FlatEnvs` takes it and as it is saved with the weights."""
-    words = [args.env_id.rpartition(":")[2]]
-    for name, value in parse_keywords(args.env_kwargs).items():
-        typed = next(word for word in args.env_kwargs if word.startswith(f"{name}="))
-        words.append(typed if "{" in typed else f"{name}={value}")  # A set prints in any order.
-    task = {"name": " ".join(words), "env_id": args.env_id, "options": {}, "envpool": False}
-    if args.env_kwargs:
-        task["keywords"] = sorted(args.env_kwargs)
-    # EnvPool takes no keywords, and its Blackjack has other observations than Gymnasium's.
-    wanted = args.envpool and not args.env_kwargs and "Blackjack" not in args.env_id
-    if args.modules or (args.env_id in gym.registry and not wanted):
-        return task
-    import envpool
-
-    task["envpool"] = args.env_id in envpool.list_all_envs()
-    if task["envpool"] and not wanted:
-        stop(f"only EnvPool has {args.env_id}, but --env-kwargs and --no-envpool go to Gymnasium")
-    if task["envpool"] and args.env_id.startswith(("MiniGrid", "BabyAI")):
-        task["scale_mission"] = True
-    return task
-
-
-def start_training(run: "Run", task: dict[str, Any]) -> FlatEnvs:
-    """Open the training environments, and seed PyTorch."""
-    args = run.args
-    use_one_thread(run)
-    torch.backends.cudnn.deterministic = args.torch_deterministic
-    envs = FlatEnvs(task, args.num_envs, [args.seed, run.step], args.modules)
-    run.callback(envs.close)
-    row = 8 * envs.inputs + 24 * args.cssc_ngram + 1_000  # Bytes, with the network's activations.
-    require_memory(args.num_envs * args.num_steps * row, "a rollout", "--num-envs or --num-steps")
-    torch.manual_seed(args.seed)
-    return envs
-
-
-def check_ppo_flags(args: Args) -> None:
-    check_range(args, "positive", "total_timesteps", "num_minibatches", "learning_rate")
-    check_range(args, "positive", "clip_coef", "target_kl", "max_grad_norm", cssc_ngram=1_000)
-    check_range(args, "positive", num_envs=4_096, num_steps=100_000, update_epochs=1_000)
-    check_range(args, "0 or more", "seed", "cssc_coef", "ent_coef", "vf_coef")
-    check_range(args, "0 or more", final_episodes=1_000_000)
-    check_range(args, "share", "gamma", "gae_lambda")
-    if args.keep_checkpoint and args.anneal_lr:
-        stop("--keep-checkpoint needs --no-anneal-lr: the step size depends on the total steps")
-    if 2 * args.num_minibatches > args.num_envs * args.num_steps:
-        stop("--num-minibatches must leave at least 2 steps in a minibatch")
-    parse_keywords(args.env_kwargs)
-
-
-def stop(message: str) -> NoReturn:
-    raise SystemExit(f"error: {message}")
-
-
+# Checks, speed and the run folder: nothing below is part of the algorithm =========================
 @contextmanager
-def stop_on(errors: Any, message: str) -> Iterator[None]:
+def exit_on(errors: Any, message: str) -> Iterator[None]:
     try:
         yield
     except errors as error:
-        stop(f"{message} ({getattr(error, 'strerror', '') or str(error).partition(chr(10))[0]})")
+        cause = str(error).partition("\n")[0]
+        sys.exit(f"error: {message} ({cause})")
 
 
-def require_finite(loss: float) -> None:
-    if not math.isfinite(loss):
-        stop(f"the loss is {loss}: try a lower --learning-rate")
+def require_finite(*values: Tensor) -> None:
+    if not all(math.isfinite(value.item()) for value in values):
+        sys.exit("error: a loss, gradient or weight is not finite: try a lower --learning-rate")
 
 
-def check_range(
-    args: Args, kind: Literal["positive", "0 or more", "share"], *names: str, **limits: int
-) -> None:
-    """`limits` are far above the papers' sizes: they keep a typo from hanging the run."""
-    for name, most in (dict.fromkeys(names, 1 if kind == "share" else 2**31 - 1) | limits).items():
-        value, positive = getattr(args, name), kind == "positive"
-        if value is not None and not (0 < value <= most if positive else 0 <= value <= most):
-            bounds = f"above 0 and at most {most:,}" if positive else f"from 0 to {most:,}"
-            stop(f"--{name.replace('_', '-')} must be {bounds}, not {value}")
-
-
-def require_memory(needed: int, what: str = "the replay", flags: str = "--buffer-size") -> None:
-    if needed > (limit := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        stop(f"{what} needs {needed / 1e9:.1f} GB, of {limit / 1e9:.1f}: lower {flags}")
+def require_memory(num_bytes: int, what: str, flags: str) -> None:
+    if num_bytes > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        sys.exit(f"error: {what} needs {num_bytes / 1e9:.1f} GB of memory: lower {flags}")
 
 
 def use_one_thread(run: "Run") -> None:
-    """A small network gains little from more, and loses much once another program takes a core."""
+    """A small network gains little from more, and crawls when another program takes a core."""
     if "OMP_NUM_THREADS" not in os.environ:
         run.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
 
 
-FORMAT_VERSION = 1
-SOURCE = Path(__file__).read_bytes()
-SCRIPT_SHA256 = hashlib.sha256(SOURCE).hexdigest()
-NOT_SETTINGS = {  # These flags change where and how fast a run goes, and not what it learns.
-    *("run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity", "checkpoint_seconds"),
-    *("cuda", "require_cuda", "compile", "cuda_graphs", "cudnn_benchmark", "act_on_host"),
-    *("allow_edited_script", "keep_checkpoint"),
-}
+@torch.no_grad()
+def probe_flat(policy: Any, inputs: int) -> list[float]:
+    """Outputs for a fixed input. A network rebuilt from the saved weights must give close ones."""
+    policy, observations = policy.cpu().eval(), torch.arange(1.0, inputs + 1).sin()[None]
+    return [*policy.features(observations)[0].tolist(), *policy(observations)[0].tolist()]
 
 
-def short_digest(value: Any) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:10]
+def describe_policy(policy: nn.Module, envs: Sequence[FlatEnvs]) -> dict[str, Any]:
+    """What is saved with the weights, so that an analysis can rebuild the network and check it."""
+    inputs, actions = envs[0].inputs, envs[0].num_actions
+    return {
+        "network": {"inputs": inputs, "outputs": actions},
+        "build_network": [inputs, actions],
+        "tasks": [each.task for each in envs],
+        "probe": probe_flat(policy, inputs),
+    }
 
 
-def choose_device(args: Args) -> torch.device:
-    cuda = args.cuda and torch.cuda.is_available()
-    if args.require_cuda and not cuda:
-        cause = "PyTorch finds no usable GPU" if args.cuda else "so is --no-cuda"
-        stop(f"--require-cuda is given, but {cause}")
-    print(f"device: cuda, {torch.cuda.get_device_name()}" if cuda else "device: cpu")
-    return torch.device("cuda" if cuda else "cpu")
+NOT_SETTINGS = {"cuda", "compile", "run_dir", "exp_name", "checkpoint_seconds", "keep_checkpoint"}
+NOT_SETTINGS |= {"track", "wandb_project_name", "wandb_entity"}
+SCRIPT_SHA256 = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """A temporary file, which takes the place of `path` once it is whole and on the disk."""
-    unfinished = path.with_name(f".{path.name}.tmp")
-    with stop_on(Exception, f"cannot write {path} (is the disk full?); any earlier one is kept"):
-        try:
-            yield unfinished
-            with unfinished.open("rb") as file:
-                os.fsync(file.fileno())
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    with stop_on(Exception, f"cannot read {path}, which is left as it is"):
-        return dict(json.loads(path.read_bytes()))
-
-
-def sha256_of(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def hash_code() -> dict[str, str]:
+    """Checksums of this file and of the user's own modules, by name. Libraries don't count."""
+    names = {Path(__file__).resolve(): "script"}
+    for name, module in sorted(sys.modules.items()):
+        path = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+        installed = {"site-packages", "dist-packages"} & set(path.parts)
+        if not installed and not path.is_relative_to(Path(os.__file__).parent) and path.is_file():
+            names.setdefault(path.resolve(), name)
+    for path in list(names):  # An import inside a function has not run yet.
+        for imported in re.findall(rb"\n\s+(?:from|import) \.?(\w+)", path.read_bytes()):
+            if (beside := path.with_name(f"{imported.decode()}.py")).is_file():
+                names.setdefault(beside, beside.stem)
+    return {name: sha256(x.read_bytes()) for x, name in names.items()} | {"script": SCRIPT_SHA256}
 
 
 def read_config(folder: Path) -> dict[str, Any]:
-    config = read_json(folder / "config.json")
-    if (found := config.get("format_version")) != FORMAT_VERSION:
-        stop(f"{folder} has format version {found}; this script reads version {FORMAT_VERSION}")
+    with exit_on((OSError, ValueError), f"{folder} is not a run folder"):
+        config = dict(json.loads((folder / "config.json").read_bytes()))
+    if (found := config.get("format_version")) != 1:
+        sys.exit(f"error: {folder} has format version {found}; this script reads version 1")
     return config
 
 
+def differences(old: dict[str, Any], new: dict[str, Any], *ignored: str) -> str:
+    names = [name for name in new if name in old and name not in ignored and old[name] != new[name]]
+    return "; ".join(f"{name} was {old[name]}, is now {new[name]}" for name in names)
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole and on the disk."""
+    with path.with_name(".unfinished").open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(file.name, path)
+
+
 class Run(ExitStack):
-    """A locked run folder. `step`, `notes` and whatever is attached survive an interruption."""
+    """A locked run folder, with its logs and checkpoint. result.json alone means finished.
 
-    def __init__(self, args: Args, total_steps: int, **more_settings: Any) -> None:
+    `schedule` names whatever depends on the total steps, and so keeps --resume-from to that total.
+    """
+
+    def __init__(self, args: Args, total_steps: int, schedule: str = "", **settings: Any) -> None:
         super().__init__()
-        check_range(args, "0 or more", "checkpoint_seconds")
-        self.args, self.total_steps, self.signal = args, total_steps, 0
+        if args.keep_checkpoint and schedule:
+            sys.exit(f"error: --keep-checkpoint is to train further, which {schedule} rules out")
+        if args.track and not find_spec("wandb"):
+            sys.exit("error: --track needs Weights & Biases: pip install wandb")
+        self.args, self.total_steps, self.schedule = args, total_steps, schedule
+        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        self.parent = args.resume_from.expanduser() if args.resume_from else None
         flags = {name: value for name, value in asdict(args).items() if name not in NOT_SETTINGS}
-        self.settings = json.loads(json.dumps(flags | more_settings, default=short_digest))
-        self.code = {"script_sha256": SCRIPT_SHA256, "task_code": self.settings.get("task_code")}
-        imported = re.findall(r"^ *(?:from|import) (\w+)", SOURCE.decode(), re.MULTILINE)
-        beside = [Path(__file__).with_name(f"{module}.py") for module in imported]
-        self.code["helpers"] = [sha256_of(file) for file in beside if file.exists()]  # A copy's.
-        any_length = {"total_timesteps": None} if args.keep_checkpoint else {}
-        digest = short_digest([self.settings | any_length, self.code])
+        flags["resume_from"] = self.parent and sha256(ascii(read_config(self.parent)).encode())
+        text = json.dumps(flags | settings, default=lambda path: sha256(ascii(path).encode())[:10])
+        self.settings, self.code = json.loads(text), hash_code()
+        digest = sha256(json.dumps([self.settings, self.code], sort_keys=True).encode())[:10]
         name = f"{flags.get('env_id', '')}__{args.exp_name}__{args.seed}__{digest}"
-        self.dir = Path(args.run_dir or f"runs/{name.lstrip('_').replace('/', '-')}").expanduser()
-        self.checkpoint, self.result = self.dir / "checkpoint.pt", self.dir / "result.json"
-        self.about: dict[str, Any] = {}  # Saved with the weights, to rebuild the network.
+        self.dir = (args.run_dir or Path("runs", name.lstrip("_").replace("/", "-"))).expanduser()
+        self.saved: dict[str, Any] = {"step": 0, "csv_bytes": 0, "wall": 0, "cpu": 0, "resumes": []}
+        self.objects: dict[str, Any] = {}
+        self.stop_signal = 0
 
-    def begin(self) -> bool:
-        """Lock the folder and read its checkpoint. False if the run is already finished."""
-        with stop_on(OSError, f"cannot use {self.dir} as a run folder"):
+    def __enter__(self) -> Self:
+        with ExitStack() as on_error:
+            on_error.push(self)
+            self.claim_folder()
+            self.finished = (self.dir / "result.json").exists()
+            if self.finished:
+                print(f"{self.dir} is finished")
+            elif (self.dir / "checkpoint.pt").exists():
+                self.load_checkpoint(self.dir)
+            elif self.parent:
+                self.load_parent(self.parent)
+            on_error.pop_all()
+        self.step: int = self.saved["step"]
+        self.extra_state: dict[str, Any] = self.saved.get("extra_state", {})  # Is checkpointed.
+        return self
+
+    def claim_folder(self) -> None:
+        """Lock the folder, which must be empty or hold a run of these settings and this code."""
+        with exit_on(OSError, f"cannot use {self.dir} as a run folder"):
             self.dir.mkdir(parents=True, exist_ok=True)
             lock = self.enter_context((self.dir / ".lock").open("w"))
-        with stop_on(BlockingIOError, f"another process is training in {self.dir}"):
+        with exit_on(BlockingIOError, f"another process is training in {self.dir}"):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        self.saved: dict[str, Any] = {"step": 0, "notes": {}, "resumes": [], "seconds": 0}
-        further = self.args.keep_checkpoint and (self.dir / "kept.pt").exists()
-        if further:
-            further = read_config(self.dir)["args"]["total_timesteps"] != self.args.total_timesteps
-        if self.result.exists() and not further:
-            self.saved["resumes"] = read_json(self.result)["resumes"]
-        elif saves := [file for file in (self.checkpoint, self.dir / "kept.pt") if file.exists()]:
-            with stop_on(Exception, f"cannot read {saves[0]}, which is left as it is"):
-                self.saved = torch.load(saves[0], map_location="cpu", weights_only=True)
-        if further and "trained" not in self.saved["notes"]:
-            self.train_further()
-        self.refuse_another_run()
-        if self.result.exists():
-            self.checkpoint.unlink(missing_ok=True)
-            print(f"{self.dir} is finished")
-            return False
-        self.step, self.notes = self.saved["step"], self.saved["notes"]
-        if "parts" in self.saved:
-            self.saved["resumes"].append({"step": self.step} | self.code)
-        self.device, self.last_saved = choose_device(self.args), time.monotonic()
-        self.zero = np.array([self.last_saved, time.process_time()]) - self.saved["seconds"]
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # For nohup.
-                self.callback(signal.signal, number, signal.signal(number, self.note_signal))
-        self.push(self.clean_up)
-        self.open_logs()
-        return True
+        if any(self.dir.glob("[!.]*")):
+            config = read_config(self.dir)
+            if changes := differences(config["args"] | config["settings"], self.settings):
+                sys.exit(f"error: {self.dir} holds another run ({changes}): choose a new --run-dir")
+            if differences({"script": config["script_sha256"]} | config.get("code", {}), self.code):
+                advice = "choose a new --run-dir, and go on from the old one with --resume-from"
+                sys.exit(f"error: the code has been edited since it wrote {self.dir}: {advice}")
 
-    def train_further(self) -> None:
-        """Give the run its new length. If it was finished, a copy of that stays in a subfolder."""
-        self.refuse_another_run(but_for="total_timesteps")
-        if self.saved["step"] > self.total_steps:
-            stop(f"{self.dir} has more steps already: choose a new --run-dir")
-        config = read_config(self.dir) | {"settings": self.settings}
-        if self.result.exists():
-            shorter = self.dir / f"at-{config['args']['total_timesteps']}"
-            with stop_on(OSError, f"cannot copy the finished run in {self.dir}"):
-                shorter.mkdir(exist_ok=True)
-                for file in self.dir.iterdir():
-                    if file.is_file() and file.suffix != ".pt":
-                        (shorter / file.name).write_bytes(file.read_bytes())
-            self.result.unlink()
-        config["args"]["total_timesteps"] = self.args.total_timesteps
-        with writing(self.dir / "config.json") as file:
-            file.write_text(json.dumps(config, indent=1))
+    def load_checkpoint(self, folder: Path) -> None:
+        with exit_on(Exception, f"cannot read {folder / 'checkpoint.pt'}, which is left as it is"):
+            self.saved = dict(torch.load(folder / "checkpoint.pt", "cpu", weights_only=True))
+        if self.saved.get("format_version") != 2:
+            sys.exit(f"error: another release saved {folder}: run `reproduce migrate` on it")
+        if os.path.getsize(folder / "episodes.csv") < self.saved["csv_bytes"]:
+            sys.exit(f"error: {folder}/episodes.csv is shorter than when the checkpoint was saved")
+        self.saved["resumes"].append({"step": self.saved["step"], "script_sha256": SCRIPT_SHA256})
+        self.saved["folder"] = folder
 
-    def refuse_another_run(self, but_for: str = "") -> None:
-        """The folder must be empty, or hold these settings' run of this code."""
+    def load_parent(self, parent: Path) -> None:
+        """For --resume-from. Its code may differ, and without a schedule its total steps."""
+        config = read_config(parent)
+        ignored = ["resume_from"] if self.schedule else ["resume_from", "total_timesteps"]
+        if changes := differences(config["args"] | config["settings"], self.settings, *ignored):
+            sys.exit(f"error: --resume-from {parent} needs that run's settings: {changes}")
+        self.load_checkpoint(parent)
+        shorter = self.args.total_timesteps < config["settings"]["total_timesteps"]
+        if shorter and self.saved["step"] > self.total_steps:
+            sys.exit(f"error: {parent} has played more than --total-timesteps already")
+
+    def start(self, **objects: Any) -> None:
+        """Name the modules, optimisers, replays and generators to checkpoint, and restore them."""
+        if states := self.saved.pop("states", None):
+            if self.step < self.total_steps and (missing := objects.keys() - states.keys()):
+                sys.exit(f"error: the checkpoint has no {min(missing)} to train further with")
+            torch.set_rng_state(self.saved["torch_rng"])
+            for name, state in states.items():
+                if isinstance(objects[name], Generator):
+                    objects[name].bit_generator.state = state
+                else:
+                    objects[name].load_state_dict(state)
+        if not self.objects:  # The pendulum starts each stack of agents in turn.
+            self.write_config()
+            self.open_logs()
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                    self.callback(signal.signal, number, signal.signal(number, self.on_signal))
+        self.objects = objects
+
+    def write_config(self) -> None:
         if not (self.dir / "config.json").exists():
-            if any(self.dir.glob("[!.]*")):
-                stop(f"{self.dir} is neither empty nor a run folder")
-            return
-        config = read_config(self.dir)
-        old = config | config["args"] | config["settings"] | (self.saved["resumes"] or [{}])[-1]
-        new = self.settings | self.code | {"algorithm": Args.algorithm}
-        changed = [name for name in new if old.get(name, new[name]) != new[name]]
-        if names := [name for name in changed if name not in (*self.code, but_for)]:
-            changes = "; ".join(f"{name} was {old[name]}, is now {new[name]}" for name in names)
-            if names == ["total_timesteps"]:
-                changes += "; to go on from a finished run, give --keep-checkpoint both times"
-            stop(f"{self.dir} holds another run ({changes}): choose a new --run-dir")
-        if self.code.keys() & changed and not self.args.allow_edited_script:
-            advice = "choose a new --run-dir, or keep that run with --allow-edited-script"
-            stop(f"the code has been edited since it wrote {self.dir}: {advice}")
+            config = {"format_version": 1, "algorithm": self.args.algorithm, "version": VERSION}
+            config |= {"id": os.urandom(8).hex(), "device": self.device.type}
+            config |= {"args": asdict(self.args), "settings": self.settings}
+            config |= {"script_sha256": SCRIPT_SHA256, "code": self.code}
+            libraries = [name for name in ("torch", "numpy", "envpool") if name in sys.modules]
+            versions = {name: sys.modules[name].__version__ for name in libraries}
+            config["versions"] = versions | {"python": sys.version.split()[0]}
+            text = json.dumps(config, indent=1, default=lambda path: Path(str(path)).name)
+            with atomic_write(self.dir / "config.json") as file:
+                file.write(text.encode())
 
     def open_logs(self) -> None:
-        args, logged = self.args, self.saved.get("csv_bytes", 0)
-        if not logged:
-            packages = [name for name in ("torch", "numpy", "envpool") if name in sys.modules]
-            versions = {name: metadata.version(name) for name in packages}
-            config = {"format_version": FORMAT_VERSION, "algorithm": Args.algorithm}
-            config |= {"args": asdict(args), "settings": self.settings, "id": os.urandom(8).hex()}
-            config |= self.code | {"device": self.device.type}
-            config["versions"] = versions | {"python": sys.version.split()[0]}
-            with writing(self.dir / "config.json") as file:  # Of a path, only its last name.
-                file.write_text(json.dumps(config, indent=1, default=lambda v: Path(str(v)).name))
-        self.csv = self.enter_context((self.dir / "episodes.csv").open("a", buffering=1))
-        if self.csv.tell() < logged:
-            stop(f"{self.csv.name} is shorter than when the checkpoint was saved")
-        self.csv.truncate(logged)  # Rows after the checkpoint are played again.
-        self.episodes = csv.writer(self.csv, lineterminator="\n")
-        if not logged:
-            self.episodes.writerow(["step", "agent", "task", "split", "return", "length"])
-        # Not SummaryWriter, which puts the host's name in its file's, and fails in another thread.
-        events = self.dir / f"events.out.tfevents.{time.time_ns()}"
-        self.events = RecordWriter(self.enter_context(events.open("wb", buffering=0)))
-        self.write_event(file_version="brain.Event:2")
-        self.write_event(step=self.step + 1, session_log={"status": "START"})  # Hides later steps.
-        self.tracker = self.start_tracking() if args.track else None
-        print(f"{'resuming' if self.step else 'training'} in {self.dir}", flush=True)
-        self.bar = tqdm(total=self.total_steps, initial=self.step, unit="step", miniters=0)
-        self.callback(self.say, "")
-
-    def start_tracking(self) -> Any:
-        with stop_on(ImportError, "--track needs Weights & Biases: pip install wandb"):
+        if (source := self.saved.get("folder", self.dir)) != self.dir:
+            for path in (source / "episodes.csv", *source.glob("states.npz")):
+                shutil.copy(path, self.dir)
+        self.csv_file = self.enter_context((self.dir / "episodes.csv").open("a", buffering=1))
+        self.csv_file.truncate(self.saved["csv_bytes"])  # Later episodes are played again.
+        self.csv = csv.writer(self.csv_file, lineterminator="\n")
+        if self.saved["csv_bytes"] == 0:
+            self.csv.writerow(["step", "agent", "task", "split", "return", "length"])
+        with patch("socket.gethostname", return_value="localhost"):  # It names the event file.
+            self.writer = self.enter_context(SummaryWriter(self.dir, purge_step=self.step + 1))
+        if self.args.track:
             import wandb
-        where = {"project": self.args.wandb_project_name, "entity": self.args.wandb_entity}
-        config = read_config(self.dir)
-        same_run = {"id": config.get("id", short_digest(config)), "resume": "allow"}
-        tracker = wandb.init(**where, **same_run, name=self.dir.name, config=config["args"])
 
-        def finish(failure: object, *_: object) -> None:
-            tracker.finish(exit_code=(128 + self.signal if self.signal else 1) if failure else 0)
-
-        self.push(finish)
-        return tracker
-
-    def clean_up(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        if not self.step and not self.checkpoint.exists():  # Make way for corrected settings.
-            for name in ("events.out.*", "episodes.csv", "config.json"):
-                for file in self.dir.glob(name):
-                    file.unlink()
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            stop(f"cannot write to {self.dir} ({error.strerror}); any checkpoint is kept")
-
-    def note_signal(self, number: int, _frame: object) -> None:
-        self.signal = number
-        if number == signal.SIGINT:  # A second Ctrl-C does not wait for the checkpoint.
-            signal.signal(number, signal.SIG_DFL)
-
-    def attach(self, **parts: Any) -> None:
-        """Name the modules, optimisers, replays and generators to save, and restore them."""
-        self.parts = parts
-        for name, state in self.saved.pop("parts", {}).items():
-            if isinstance(parts[name], np.random.Generator):
-                parts[name].bit_generator.state = state
-            else:
-                parts[name].load_state_dict(state)
-        for device, state in self.saved.pop("noise", {}).items():
-            if device in ("cpu", self.device.type):
-                (torch.cuda if device == "cuda" else torch).set_rng_state(state)
-
-    def seconds(self) -> list[float]:
-        """Wall and CPU time spent training, over all the attempts."""
-        return list((np.array([time.monotonic(), time.process_time()]) - self.zero).tolist())
-
-    def write_event(self, **event: Any) -> None:
-        self.events.write(Event(wall_time=time.time(), **event).SerializeToString())
+            config = read_config(self.dir)
+            where = {"project": self.args.wandb_project_name, "entity": self.args.wandb_entity}
+            where |= {"id": config["id"], "name": self.dir.name, "resume": "allow"}
+            self.tracker = self.enter_context(wandb.init(**where, config=config["args"]))
+        print("resuming" if self.step else "training", f"on {self.device} in {self.dir}")
+        bar = tqdm(total=self.total_steps, initial=self.step, unit="step", smoothing=0)
+        self.progress_bar = self.enter_context(bar)
+        self.wall_start = time.monotonic() - self.saved["wall"]
+        self.cpu_start = time.process_time() - self.saved["cpu"]
 
     def log(self, group: str, **values: Any) -> None:
-        """Send each value's mean to TensorBoard, as group/name."""
-        means = {"charts/SPS": self.step / self.seconds()[0]}
+        """Send the mean of each value to TensorBoard, as group/name."""
+        means = {"charts/SPS": self.step / (time.monotonic() - self.wall_start)}
         for name, value in values.items():
             means[f"{group}/{name}"] = torch.as_tensor(value).double().mean().item()
-        scalars = [{"tag": tag, "simple_value": mean} for tag, mean in means.items()]
-        self.write_event(step=self.step, summary={"value": scalars})
-        if self.tracker:
+        for tag, mean in means.items():
+            self.writer.add_scalar(tag, mean, self.step)
+        if self.args.track:
             self.tracker.log(means | {"global_step": self.step})
 
-    def say(self, last_words: str) -> None:
-        with suppress(OSError):  # The terminal, or a pipe's reader, may be gone.
-            self.bar.close()
-            print(last_words, end="", flush=True)
+    def on_signal(self, number: int, _frame: object) -> None:
+        second_ctrl_c = number == self.stop_signal == signal.SIGINT
+        if second_ctrl_c or self.saved["step"] >= self.total_steps:  # No iteration is left to end.
+            sys.exit(128 + number)
+        self.stop_signal = number
 
-    def tick(self, doing: str = "") -> None:
-        """Call wherever the run could resume: saves when due, and before a signal ends it."""
-        if self.signal:
-            self.save()
-            self.say(f"saved at step {self.step}; the same command resumes\n")
-            raise SystemExit(128 + self.signal)
-        if time.monotonic() - self.last_saved >= self.args.checkpoint_seconds:
-            self.save()
-        with suppress(OSError):
-            self.bar.set_postfix_str(doing, refresh=False)
-            self.bar.update(self.step - self.bar.n)
+    def end_iteration(self) -> None:
+        """Save a checkpoint if one is due, and stop if a signal has come."""
+        wall = time.monotonic() - self.wall_start
+        due = wall - self.saved["wall"] >= self.args.checkpoint_seconds
+        if due or self.stop_signal or self.step >= self.total_steps:
+            self.save_checkpoint(wall)
+            if self.stop_signal:
+                self.progress_bar.close()
+                print(f"saved at step {self.step}; the same command resumes", flush=True)
+                sys.exit(128 + self.stop_signal)
+        self.progress_bar.update(self.step - self.progress_bar.n)
 
-    def save(self, file_name: str = "checkpoint.pt") -> None:
-        os.fsync(self.csv.fileno())
-        state = self.saved | {"step": self.step, "notes": self.notes, "seconds": self.seconds()}
-        state |= {"script_sha256": SCRIPT_SHA256, "csv_bytes": os.fstat(self.csv.fileno()).st_size}
-        state["parts"] = {
-            name: p.bit_generator.state if isinstance(p, np.random.Generator) else p.state_dict()
-            for name, p in self.parts.items()
+    def save_checkpoint(self, wall: float) -> None:
+        self.writer.flush()
+        os.fsync(self.csv_file.fileno())
+        progress = {"step": self.step, "resumes": self.saved["resumes"]}
+        progress |= {"wall": wall, "cpu": time.process_time() - self.cpu_start}
+        progress["csv_bytes"] = os.path.getsize(self.csv_file.name)
+        needs_replay = self.step < self.total_steps or self.args.keep_checkpoint
+        states = {
+            name: x.bit_generator.state if isinstance(x, Generator) else x.state_dict()
+            for name, x in self.objects.items()
+            if needs_replay or not name.startswith("replay")
         }
-        noise = {"cpu": torch.get_rng_state()}  # PyTorch's own generators.
-        if self.device.type == "cuda":
-            noise["cuda"] = torch.cuda.get_rng_state()
-        with writing(self.dir / file_name) as file:
-            torch.save(state | {"noise": noise}, file)
-        self.last_saved = time.monotonic()
+        checkpoint = {"format_version": 2, "states": states, "extra_state": self.extra_state}
+        with atomic_write(self.dir / "checkpoint.pt") as file:
+            torch.save(checkpoint | progress | {"torch_rng": torch.get_rng_state()}, file)
+        self.saved = progress
 
-    def end_training(self) -> None:
-        """Only the first call counts: later states have scores in their notes, and no replay."""
-        if self.args.keep_checkpoint and "trained" not in self.notes:
-            self.save("kept.pt")
-        self.notes["trained"] = True
-
-    def save_weights(self, network: nn.Module) -> None:
-        """Call before the final evaluation, so that nothing in it can lose the training."""
-        self.end_training()
-        self.parts = {name: part for name, part in self.parts.items() if "replay" not in name}
-        self.save()
-        weights = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
-        about = {"about": json.dumps(self.about, default=str)}
-        with writing(self.dir / "model.safetensors") as file:
-            file.write_bytes(safetensors.torch.save(weights, about))
-
-    def finish(self, scores: dict[str, Any]) -> None:
-        """Write the mark of a finished run."""
-        os.fsync(self.csv.fileno())
-        wall, cpu = self.seconds()
-        result = {"scores": scores, "steps": self.step, "wall_seconds": wall, "cpu_seconds": cpu}
+    def finish(self, network: nn.Module, about: dict[str, Any], scores: dict[str, Any]) -> None:
+        """Save the weights with what rebuilds their network, and then the result."""
+        weights = {name: x.cpu().contiguous() for name, x in network.state_dict().items()}
+        require_finite(*(x.sum() for x in weights.values()))
+        metadata = {"about": json.dumps(about | {"args": self.settings}, default=str)}
+        with atomic_write(self.dir / "model.safetensors") as file:
+            file.write(safetensors.torch.save(weights, metadata))
+        os.fsync(self.csv_file.fileno())
+        result = {"scores": scores, "steps": self.step, "resumes": self.saved["resumes"]}
+        result["wall_seconds"] = time.monotonic() - self.wall_start
+        result["cpu_seconds"] = time.process_time() - self.cpu_start
         files = [self.dir / name for name in ("episodes.csv", "model.safetensors", "states.npz")]
-        result["sha256"] = {file.name: sha256_of(file) for file in files if file.exists()}
-        # By these, an analysis can tell whether a later version of this file has the same network.
-        result["statements"] = [short_digest(ast.unparse(each)) for each in ast.parse(SOURCE).body]
-        with writing(self.result) as file:
-            file.write_text(json.dumps(result | {"resumes": self.saved["resumes"]}, indent=1))
-        self.checkpoint.unlink()
-        self.bar.n = self.step
-        self.say(f"finished {self.dir}: {json.dumps(scores)}\n")
+        result["sha256"] = {path.name: sha256(path.read_bytes()) for path in files if path.exists()}
+        with atomic_write(self.dir / "result.json") as file:
+            file.write(json.dumps(result, indent=1).encode())
+        if not self.args.keep_checkpoint:
+            (self.dir / "checkpoint.pt").unlink(missing_ok=True)
+        self.progress_bar.close()
+        print(f"finished {self.dir}: {json.dumps(scores)}")
 
 
-def log_episodes(run: Run, task: dict[str, Any], split: str, episodes: list[Any]) -> float | None:
-    """Record raw returns and lengths. Returns the mean return, if there is one."""
+def log_episodes(run: Run, task: str, split: str, episodes: list[Any]) -> None:
+    """Record raw returns and lengths. A student also gets a curve for each of its tasks."""
     if not episodes:
-        return None
-    run.episodes.writerows([run.step, run.args.seed, task["name"], split, *e] for e in episodes)
-    score, length = np.mean(episodes, 0).tolist()
-    prefix, student = "episodic" if split == "train" else split, "experts" in run.settings
-    figures = {f"{prefix}_return": score, f"{prefix}_length": length}
-    if student:  # A curve for each of its tasks.
-        run.log("charts", **{f"{tag}/{task['name']}": value for tag, value in figures.items()})
-    if split == "train" or not student:
-        run.log("charts", **figures)
-    return float(score)
-
-
-def whole_number(words: list[str]) -> int:
-    """100000, or 1e5."""
-    scientific = "e" in words[0].lower() and float(words[0]).is_integer()
-    return int(float(words[0]) if scientific else words[0])
-
-
-def parse_args(words: Sequence[str] | None = None) -> Args:
-    rules = tyro.constructors.ConstructorRegistry()
-    ints = tyro.constructors.PrimitiveConstructorSpec(
-        1, "INT", whole_number, lambda value: isinstance(value, int), lambda value: [str(value)]
-    )
-    rules.primitive_rule(lambda flag: ints if flag.type is int else None)
-    return tyro.cli(Args, args=words, description=__doc__, registry=rules)
-
-
-def main() -> None:
-    train(parse_args())
+        return
+    run.csv.writerows([run.step, run.args.seed, task, split, *each] for each in episodes)
+    score, length = np.mean(episodes, axis=0)
+    prefix = "episodic" if split == "train" else split
+    means = {f"{prefix}_return": score, f"{prefix}_length": length}
+    if is_student := "experts" in run.settings:
+        run.log("charts", **{f"{tag}/{task}": mean for tag, mean in means.items()})
+    if split == "train" or not is_student:
+        run.log("charts", **means)
 
 
 if __name__ == "__main__":
-    main()
+    train(tyro.cli(Args, description=__doc__))
