@@ -7,13 +7,15 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import tyro
-from matplotlib.figure import Figure
 from tyro.conf import arg
 
 from analysis.files import InputError, stop
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Cuda = Annotated[bool, arg(help="use a GPU if there is one")]
 Script = Annotated[
@@ -31,7 +33,7 @@ StatesFile = Annotated[
 Count = Annotated[int, arg(help="the most states to use, up to 10,000")]
 
 # Arguments of the library that commands pass on from the flag of the same name.
-FLAGS = ["baseline", "candidate", "mode", "modules", "score", "script", "split", "states", "task"]
+FLAGS = "baseline|candidate|decimal|mode|modules|score|script|split|states|task"
 LAST_LEVEL = 2**31 - 2  # Procgen counts to one past it, in 32 bits.
 LIMITS = {
     "count": (1, 10_000),
@@ -52,6 +54,11 @@ def check_limits(**flags: int | None) -> None:
             stop(f"--{name.replace('_', '-')} must be from {low} to {high:,}, not {value}")
 
 
+def check_blind_episodes(episodes: int) -> None:
+    if episodes == 1 or not 0 <= episodes <= 100_000:
+        stop(f"--blind-episodes must be 0, or from 2 to 100,000, not {episodes}")
+
+
 def check_figure_name(output: Path) -> None:
     if output.suffix.lower() not in (".png", ".pdf", ".svg"):
         stop(f"--output must end in .png, .pdf or .svg, unlike {output}")
@@ -68,7 +75,7 @@ def write_output(path: Path, write: Callable[[io.BytesIO], object]) -> None:
         stop(f"cannot write {path}: {error}")
 
 
-def write_figure(path: Path, figure: Figure) -> None:
+def write_figure(path: Path, figure: "Figure") -> None:
     write_output(path, lambda file: figure.savefig(file, format=path.suffix[1:], dpi=150))
 
 
@@ -78,7 +85,7 @@ def run_command(main: Callable[..., None], words: Sequence[str] | None = None) -
         tyro.cli(main, args=words)
         sys.stdout.flush()
     except InputError as error:
-        stop(re.sub(rf"`({'|'.join(FLAGS)})`", r"--\1", str(error)))
+        stop(re.sub(rf"`({FLAGS})`", r"--\1", str(error)))
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EPIPE):
             raise  # The user's task or network raised it.

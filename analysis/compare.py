@@ -6,84 +6,47 @@ python -m analysis.compare --baseline runs/old* --candidate runs/new* --output c
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
-from matplotlib.figure import Figure
-from tabulate import tabulate
 
 from analysis import cli
-from analysis.arms import differences, read_arm, require_apart
-from analysis.comparison_figures import draw_curves
-from analysis.episodes import final_returns, warn_of_one_step_levels
 from analysis.evaluate import final_episodes
 from analysis.files import InputError, stop
-from analysis.intervals import Interval, difference_interval, mean_interval
-
-TABLE_TITLE = (
-    "Mean return in the final evaluation [95% t interval over seeds]. A difference is from the "
-    "first row of the same task and split, with Welch's interval."
-)
+from analysis.scoring.episodes import warn_of_one_step_levels
+from analysis.scoring.figures import draw_curves
+from analysis.scoring.runs import Agent, agents_of, tidy_runs, unlike_settings
+from analysis.scoring.write_up import WriteUp
 
 
-class Row(NamedTuple):
-    task: str
-    split: str
-    arm: str
-    seeds: int
-    score: Interval | str
-    difference: Interval | str
-    note: str
-
-
-class Comparison(NamedTuple):
-    rows: list[Row]
-    figure: Figure | None
-    settings: list[str]  # Those in which the two sets differ.
-
-
-def score_table(scores: pd.DataFrame) -> list[Row]:
-    """From a row for each agent, with the columns arm, task, split, seed and return."""
-    rows = []
-    for (task, split), both in scores.groupby(["task", "split"], sort=False):
-        arms = dict(iter(both.groupby("arm", sort=False)))
-        for arm, own in arms.items():
-            score: Interval | str = mean_interval(own["return"])
-            difference: Interval | str = ""
-            note = ""
-            if seeds := own["seed"][own["return"].isna()].tolist():
-                score = "no score"
-                note = f"returns are NaN or infinite for seed {', '.join(map(str, seeds))}"
-            if arm == "candidate" and "baseline" in arms:
-                difference = "none"
-                if both["return"].notna().all():
-                    difference = difference_interval(own["return"], arms["baseline"]["return"])
-            rows.append(Row(task, split, arm, len(own), score, difference, note))
-    return rows
+def require_apart(baseline: Sequence[Agent], candidate: Sequence[Agent]) -> None:
+    """The same settings may give other episodes, as on another device: those are two agents."""
+    earlier = {agent.identity: agent for agent in baseline}
+    for new in candidate:
+        if (old := earlier.get(new.identity)) and old.returns == new.returns:
+            raise InputError(
+                f"seed {old.seed} is the same agent in both sets: {old.run} and {new.run}"
+            )
 
 
 def compare(
     baseline: Sequence[Path],
     candidate: Sequence[Path],
     evaluate: Callable[[Path], pd.DataFrame] = final_episodes,
-) -> Comparison:
-    old, new = read_arm(baseline, "baseline", evaluate), read_arm(candidate, "candidate", evaluate)
-    if not old.keys() & new.keys():
+) -> WriteUp:
+    """Its notes name the settings in which the two sets differ."""
+    arms = {}
+    for name, runs in {"baseline": baseline, "candidate": candidate}.items():
+        if not runs:
+            raise InputError(f"`{name}` needs at least one run")
+        finals = [(Path(run).expanduser(), evaluate(run)) for run in runs]
+        warn_of_one_step_levels(pd.concat(final for _, final in finals))
+        arms[name] = agents_of(name, finals)
+    old, new = ({agent.task: agent for agent in reversed(arm)} for arm in arms.values())
+    if not (tasks := sorted(old.keys() & new.keys())):
         raise InputError(f"the two sets have no task in common among {', '.join(old | new)}")
-    unlike, scores, curves = [], [], []
-    for task in sorted(old.keys() & new.keys()):
-        require_apart(old[task], new[task])
-        warn_of_one_step_levels(pd.concat(unit.final for unit in old[task] + new[task]))
-        unlike += differences([old[task][0], new[task][0]])
-    for name, arm in {"baseline": old, "candidate": new}.items():
-        for task in sorted(arm):
-            for index, unit in enumerate(arm[task]):  # Unlike runs may have the same seed.
-                own = final_returns(unit.final).reset_index()
-                scores.append(own.assign(arm=name, seed=unit.seed))
-                curves.append(unit.curves.assign(method=name, seed=index))
-    rows = score_table(pd.concat(scores, ignore_index=True))
-    figure = draw_curves(pd.concat(curves, ignore_index=True), ["baseline", "candidate"])
-    return Comparison(rows, figure, list(dict.fromkeys(unlike)))
+    require_apart(arms["baseline"], arms["candidate"])
+    unlike = dict.fromkeys(s for task in tasks for s in unlike_settings([old[task], new[task]]))
+    return WriteUp(tidy_runs(arms), f"The sets differ in: {'; '.join(unlike) or 'no setting'}.")
 
 
 def main(
@@ -103,16 +66,14 @@ def main(
     """
     cli.check_figure_name(output)
     evaluate = partial(final_episodes, cuda=cuda, script=script, modules=modules)
-    rows, figure, settings = compare(baseline, candidate, evaluate)
-    cells = [[c.text("z.3f") if isinstance(c, Interval) else c for c in row] for row in rows]
-    print(tabulate(cells, Row._fields, disable_numparse=True), TABLE_TITLE, sep="\n\n")
-    print(f"The sets differ in: {'; '.join(settings) or 'no setting'}.")
-    if min(row.seeds for row in rows) < 3:
+    write_up = compare(baseline, candidate, evaluate)
+    print(write_up.markdown, end="")
+    if write_up.scores.groupby(["method", "task", "split"]).size().min() < 3:
         print("Fewer than 3 runs an arm are too few for a conclusion.")
-    if figure:
+    if figure := draw_curves(write_up.table):
         cli.write_figure(output, figure)
         print(f"Curves: {output}")
-    if not all(isinstance(row.score, Interval) for row in rows):
+    if write_up.scores["score"].hasnans:
         stop("some runs have no score")
 
 

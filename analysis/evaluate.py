@@ -4,7 +4,6 @@ python -m analysis.evaluate RUN [RUN ...] --split test --mode hard --actions gre
 """
 
 import itertools
-import json
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -17,15 +16,14 @@ import pandas as pd
 from algos.rainbow_cssc import all_levels
 from analysis import cli
 from analysis.agents import load_agent
-from analysis.arms import method_names
-from analysis.comparison import LEVELS
-from analysis.episodes import COLUMNS, closing_evaluation, read_episodes
 from analysis.files import digest_of, read_config, read_json, read_weights, stop
-from analysis.intervals import mean_interval
+from analysis.intervals import above_blind_play, mean_interval
 from analysis.play import is_atari, is_gym, task_episodes
-from analysis.run_scores import blind_and_bar
-from analysis.text import for_csv
-from analysis.trials import Actions, Conditions, Mode, Split, Trial, trials_of
+from analysis.scoring.episodes import COLUMNS, closing_evaluation, read_episodes
+from analysis.scoring.runs import blind_columns, method_names, seed_label
+from analysis.scoring.tidy import LEVELS
+from analysis.scoring.trials import Actions, Conditions, Mode, Split, Trial, trials_of
+from analysis.text import csv_text
 
 EPISODES = 100
 
@@ -66,8 +64,8 @@ def play(run: Path, trial: Trial, blind_episodes: int) -> dict[str, Any]:
     row |= {"low": score.low, "high": score.high, "n": score.n}
     text = f"{score.text('.2f')}, {trial.units}: {score.n}"
     if trial.game and blind_episodes:
-        row |= (blind := blind_and_bar(json.dumps(trial.game), blind_episodes))
-        verdict = "above" if score.low > blind["bar"] else "not clearly above"
+        row |= (blind := blind_columns(trial.game, blind_episodes))
+        verdict = "above" if above_blind_play(score.mean, blind["blind_threshold"]) else "not above"
         text += f"; {verdict} blind play ({blind['blind']:.2f})"
     print(f"{where}: {text}", flush=True)
     return row
@@ -90,11 +88,9 @@ def unused_name() -> Path:
 
 def score_file(rows: list[dict[str, Any]]) -> bytes:
     scores = pd.DataFrame(rows)
-    # Students of other experts may share a seed, and each is a run of its own.
-    repeat = scores.groupby(["method", "task", "split", "seed"]).cumcount()
-    pairs = zip(scores["seed"], repeat, strict=True)
-    scores["seed"] = [f"{seed} ({n + 1})" if n else seed for seed, n in pairs]
-    return scores.map(for_csv).to_csv(index=False).encode()
+    earlier = scores.groupby(["method", "task", "split", "seed"]).cumcount()
+    scores["seed"] = list(map(seed_label, scores["seed"], earlier))
+    return csv_text(scores).encode()
 
 
 def main(
@@ -126,8 +122,7 @@ def main(
     cli.check_limits(seed=seed)
     if not 2 <= episodes <= 10_000:
         stop(f"--episodes must be from 2 to 10,000, not {episodes}")
-    if blind_episodes == 1 or not 0 <= blind_episodes <= 100_000:
-        stop(f"--blind-episodes must be 0, or from 2 to 100,000, not {blind_episodes}")
+    cli.check_blind_episodes(blind_episodes)
     if output and output.suffix.lower() != ".csv":
         stop(f"--output must end in .csv, unlike {output}")
     if not (folders := [run.expanduser() for run in runs]):

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-import safetensors.torch
-from torch import Tensor
+if TYPE_CHECKING:
+    from torch import Tensor
 
 FORMAT_VERSION = 1
 
@@ -83,12 +83,14 @@ def read_finished(path: Path, reader: Callable[[Path], Any]) -> Any:
 
 
 class Weights(NamedTuple):
-    tensors: dict[str, Tensor]
+    tensors: dict[str, "Tensor"]
     about: dict[str, Any]  # What rebuilds the network, and its tasks.
     algorithm: str
 
 
 def read_weights(run: Path) -> Weights:
+    import safetensors.torch
+
     run = Path(run).expanduser()
     algorithm = read_config(run)["algorithm"]
 

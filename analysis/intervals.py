@@ -66,6 +66,13 @@ def difference_interval(
     return Interval(difference, float(low), float(high), n)
 
 
+def above_blind_play(mean: float, threshold: float) -> bool:
+    """An arm is above blind play when its mean exceeds the upper ends of the 95% intervals of both
+    blind policies. `threshold` is the higher of those two ends.
+    """
+    return bool(mean > threshold)
+
+
 def stratified_bootstrap(statistic: Callable[..., np.ndarray], *scores: ArrayLike) -> Interval:
     """A 95% percentile interval, resampling the runs within each game of [runs, games] matrices.
 
@@ -108,8 +115,13 @@ def probability_of_improvement(scores: ArrayLike, baseline: ArrayLike) -> Interv
 
 def performance_profile(scores: ArrayLike, thresholds: ArrayLike) -> list[Interval]:
     """For each threshold, the share of all the scores in [runs, games] that lie above it."""
-    above = [np.asarray_chkfinite(scores) > threshold for threshold in np.ravel(thresholds)]
-    return [stratified_bootstrap(lambda s: s.mean((1, 2)), each) for each in above]
+    scores, shares, profile = np.asarray_chkfinite(scores), dict[int, Interval](), []
+    for threshold in np.ravel(thresholds):
+        above = scores > threshold
+        if (count := int(above.sum())) not in shares:  # Neighbours often have the same runs above.
+            shares[count] = stratified_bootstrap(lambda s: s.mean((1, 2)), above)
+        profile.append(shares[count])
+    return profile
 
 
 def main(values: tuple[float, ...], /, baseline: tuple[float, ...] = ()) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.episodes import final_returns, mean_curves, read_episodes
 from analysis.evaluate import final_episodes
 from analysis.files import read_json
+from analysis.scoring.episodes import final_returns, mean_curves, read_episodes
 from reproduce.model.jobs import Measurement, Run
 
 SCORE_KINDS = ["scores", "played_scores"]

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from algos.rainbow_cssc import all_levels
-from analysis.comparison import SPLITS
 from analysis.play import is_atari
-from analysis.ranges import title_of
-from analysis.write_up import WriteUp
+from analysis.scoring.games import title_of
+from analysis.scoring.tidy import BLIND_COLUMNS, RUN, logged_curves, logged_scores, tidy
+from analysis.scoring.write_up import WriteUp
 from reproduce.measures import logs
 from reproduce.model.frames import where
 from reproduce.model.jobs import Measurement, Run
@@ -71,27 +71,44 @@ def needs_of(cells: Cells, scale: Request | None, results: Path, recorded: Path 
     return Needs(needs[results], needs[recorded])
 
 
-def by_task(data: pd.DataFrame, cells: Cells) -> pd.DataFrame:
-    """In the order typed, with the task's label in `task`, less the rows that pool several."""
-    columns = ["kind", "method", "played", "task", "split", "seed", "step", "return"]
-    data = data.reindex(columns=[*columns, "random", "constant", "bar"])
+def with_tasks(data: pd.DataFrame) -> pd.DataFrame:
+    """With the task's label in `task`, less the rows that pool several."""
+    columns = ["kind", "played", *RUN, "step", "return", "random", "constant", "bar"]
+    data = data.reindex(columns=columns)
     data["task"] = data["played"].where(data["played"].notna(), data["task"])
-    order = {
-        (cell.method, task_label(cell, runs[0])): i for i, (cell, runs) in enumerate(cells.items())
-    }
-    played = data["played"].astype(object).where(data["played"].notna(), None)
-    data["order"] = [order[key] for key in zip(data["method"], played, strict=True)]
-    return data.dropna(subset="task").sort_values(["order", "seed"], kind="stable")
+    return data.dropna(subset="task")
 
 
-def final_scores(data: pd.DataFrame) -> pd.DataFrame:
-    keys = ["method", "task", "split", "seed"]
-    finals = data[data["kind"].isin(logs.SCORE_KINDS) & data["split"].isin(SPLITS)]
-    finals = finals.assign(split=finals["split"].map(SPLITS), score=finals["return"])
-    scores = finals.groupby(keys, sort=False)["score"].mean(skipna=False).reset_index()
-    blind = where(data, kind="blind_returns")
+def expected_rows(cells: Cells, scores: pd.DataFrame) -> pd.DataFrame:
+    """A row for each score that the sweep's runs should give, in the order typed.
+
+    A run should have the splits that its method's other seeds have, and a student also their tasks.
+    """
+    rows = []
+    for cell, runs in cells.items():
+        label = task_label(cell, runs[0])
+        own = scores[scores["method"] == cell.method]
+        own = own[own["played"] == label] if label else own[own["played"].isna()]
+        scored = own[["task", "split"]].drop_duplicates().to_numpy().tolist()
+        if not scored:
+            names = [label] if label else [task["name"] for task in tasks_of(runs[0])]
+            others = scores[scores["task"].isin(names)]["split"].unique().tolist()
+            scored = [[name, split] for name in names for split in others or ["train"]]
+        for run in runs:
+            rows += [[cell.method, task, split, run.args.seed] for task, split in scored]
+    return pd.DataFrame(rows, columns=RUN).drop_duplicates()
+
+
+def tidy_sweep(data: pd.DataFrame, cells: Cells) -> pd.DataFrame:
+    """A run without a score has failed, and keeps its rows, with NaN."""
+    data = with_tasks(data)
+    scores = logged_scores(data[data["kind"].isin(logs.SCORE_KINDS)])
+    means = scores.groupby(RUN, as_index=False)["score"].mean(skipna=False)
+    blind = where(data, kind="blind_returns").drop_duplicates(RUN)
     blind = blind.assign(blind=blind[["random", "constant"]].max(axis=1))
-    return scores.merge(blind[[*keys, "blind", "bar"]].drop_duplicates(keys), "left", keys)
+    blind = blind.rename(columns={"bar": "blind_threshold"})[[*RUN, *BLIND_COLUMNS]]
+    finals = expected_rows(cells, scores).merge(means, "left", RUN).merge(blind, "left", RUN)
+    return tidy(finals, logged_curves(data[data["kind"].isin(["curves", "pooled_curves"])]))
 
 
 def trained_by_method(gathered: Gathered) -> dict[str, list[Run]]:
@@ -136,11 +153,10 @@ def write_up_of(
     here, theirs = trained_by_method(own), trained_by_method(recorded)
     if not here and not theirs:
         return None
-    data = by_task(pd.concat([own.data, recorded.data], ignore_index=True), cells)
-    marks = {name: f"{name} ({'partly ' if name in here else ''}recorded)" for name in theirs}
-    data["method"] = data["method"].replace(marks)
+    table = tidy_sweep(pd.concat([own.data, recorded.data], ignore_index=True), cells)
+    names = {name: f"{name} ({'partly ' if name in here else ''}recorded)" for name in theirs}
+    table["method"] = table["method"].replace(names)
     notes = notes_on(cells, scale, own, recorded)
     if missing := wanted - len(own.found) - len(recorded.found):
         notes.insert(0, f"Incomplete: {missing} of {wanted} measurements are left out.")
-    curves = data[data["kind"].isin(["curves", "pooled_curves"])]
-    return WriteUp(final_scores(data), curves, " ".join(notes))
+    return WriteUp(table, " ".join(notes))

@@ -5,10 +5,10 @@ import textwrap
 from typing import Any
 
 import pandas as pd
-from tabulate import tabulate
 
 from analysis.intervals import Interval
-from analysis.text import for_csv, for_latex, for_markdown, latex_tabular
+from analysis.latex import latex_table
+from analysis.text import csv_text, for_markdown, markdown_table
 from reproduce.model.table import Published, Table
 
 
@@ -33,22 +33,21 @@ def as_cells(table: Table) -> list[list[str]]:
     return [list(map(cell_text, row, digits)) for row in table.rows]
 
 
+def as_text(table: Table) -> pd.DataFrame:
+    return pd.DataFrame(as_cells(table), columns=list(table.columns), dtype=object)
+
+
 def as_markdown(table: Table) -> str:
-    rows = [list(map(for_markdown, row)) for row in as_cells(table)]
-    body = tabulate(rows, list(map(for_markdown, table.columns)), "github", disable_numparse=True)
     title, footnote = (textwrap.fill(for_markdown(t), 100) for t in (table.title, table.footnote))
-    return "\n\n".join(filter(None, [title, body, footnote]))
+    return "\n\n".join(filter(None, [title, markdown_table(as_text(table)), footnote]))
 
 
 def as_latex(table: Table, notes: str) -> str:
-    body = latex_tabular(table.columns, as_cells(table))
-    caption = for_latex(" ".join(filter(None, [table.title, table.footnote, notes])))
-    return f"\\begin{{table}}\n\\centering\n\\caption{{{caption}}}\n{body}\n\\end{{table}}\n"
+    return latex_table(as_text(table), " ".join(filter(None, [table.title, table.footnote, notes])))
 
 
 def as_csv(table: Table, notes: str) -> str:
-    frame = as_frame(table).assign(notes=notes).map(for_csv).rename(columns=for_csv)
-    return str(frame.to_csv(index=False))
+    return csv_text(as_frame(table).assign(notes=notes))
 
 
 def as_frame(table: Table) -> pd.DataFrame:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from algos.rainbow_cssc import all_levels
 from analysis.play import is_atari
-from analysis.ranges import normalised_score
+from analysis.scoring.games import normalised_score
 from reproduce.measures.blind import blind_returns
 from reproduce.measures.logs import scores_of
 from reproduce.model.frames import per, present, where

@@ -15,7 +15,7 @@ from torch import nn
 
 from analysis.agents import load_gym_agent
 from analysis.saliency import saliency_maps
-from analysis.score_file import read_scores
+from analysis.scoring.score_file import read_scores
 from analysis.separability import separability
 from tests.analysis.support import code_blocks, replaced, run
 from tests.support import ROOT, result
@@ -79,8 +79,8 @@ def test_a_cleanrl_pixel_agent_is_shown_scaled_frames():
 
 
 def test_the_sample_file_of_scores_is_read(tmp_path):
-    (tmp_path / "my.csv").write_text(*code_blocks("analysis.md", "csv"))
-    scores = read_scores(tmp_path / "my.csv", None, None).scores
+    (tmp_path / "my.csv").write_text(*code_blocks("scores.md", "csv"))
+    scores = read_scores(tmp_path / "my.csv").table
     assert scores["score"].tolist() == [10.75, 20.5, 8.75, 10]
 
 

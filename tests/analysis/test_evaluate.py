@@ -10,10 +10,10 @@ import torch
 from scipy import stats
 
 from algos import ppo_cssc, ppo_cssc_gym
-from analysis import trials
 from analysis.agents import load_gym_agent, load_pendulum_agents
 from analysis.robustness import pendulum_returns
-from analysis.score_file import read_scores
+from analysis.scoring import trials
+from analysis.scoring.score_file import read_scores
 from tests.analysis.support import run
 from tests.support import result, tiny_settings
 
@@ -57,12 +57,13 @@ def test_both_splits_are_played_and_read_back_beside_blind_play(agent, played, c
         ("BigfishEasy-v0", {"num_levels": 3, "start_level": 7}),
         ("BigfishEasy-v0", {"num_levels": 0}),
     ]
-    assert capsys.readouterr().out.count("not clearly above blind play") == 2
     assert pd.read_csv("evaluation.csv")["method"].tolist() == 2 * ["'=mine"]
-    scores = read_scores(Path("evaluation.csv"), None, None).scores
+    scores = read_scores(Path("evaluation.csv")).table
     assert scores["split"].tolist() == ["train", "test"]
     assert scores["score"].tolist() == pytest.approx([call[2].mean() for call in played])
-    assert (scores["bar"] >= scores["blind"]).all()
+    assert (scores["blind_threshold"] >= scores["blind"]).all()
+    not_above = (scores["score"] <= scores["blind_threshold"]).sum()
+    assert capsys.readouterr().out.count("not above blind play") == not_above
 
 
 def test_the_other_mode_has_only_unseen_levels_and_is_labelled(agent, played):
@@ -141,6 +142,22 @@ def test_what_cannot_be_played_is_refused_before_any_play(
     with pytest.raises(SystemExit, match=cause):
         run("evaluate", *([] if "train" in words else [agent]), experts[name], *words)
     assert played == []
+
+
+def test_the_file_is_read_back_however_many_settings_name_a_method():
+    short = {"total_timesteps": 512, "final_episodes": 0}
+    other = {"learning_rate": 1e-3, "gamma": 0.9, "gae_lambda": 0.9, "ent_coef": 0.02}
+    runs = [
+        ppo_cssc_gym.train(ppo_cssc_gym.Args(**short)),
+        ppo_cssc_gym.train(ppo_cssc_gym.Args(**short, **other, clip_coef=0.1)),
+    ]
+    written = evaluated(*runs)
+    assert written["method"].str.len().max() > 80
+    run("scores", "out.csv")
+    shown = pd.read_csv("scores-report.tables.csv").query("table == 'scores'")
+    assert (
+        shown[["method", "value"]].values.tolist() == written[["method", "score"]].values.tolist()
+    )
 
 
 def test_a_copy_of_a_run_is_not_another_seed(agent):

@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from analysis.aggregates import suites
-from analysis.comparison import COLUMNS
-from analysis.comparison_figures import draw_aggregate
-from analysis.comparison_tables import as_frame, as_latex
-from analysis.intervals import performance_profile
-from analysis.ranges import game_of
-from analysis.score_file import read_scores
-from analysis.write_up import WriteUp
+from analysis.intervals import above_blind_play, performance_profile
+from analysis.scoring.estimates import suites
+from analysis.scoring.figures import draw_aggregate, draw_curves
+from analysis.scoring.games import game_of
+from analysis.scoring.score_file import read_scores
+from analysis.scoring.tables import as_numbers, as_text
+from analysis.scoring.tidy import BLIND_COLUMNS, RUN, tidy
+from analysis.scoring.write_up import WriteUp, as_latex
 
 GAMES = ["BigfishEasy-v0", "CoinrunEasy-v0", "MinerEasy-v0", "StarpilotEasy-v0"]
 # Normalised, as runs × games, with ties.
@@ -41,15 +41,11 @@ def scores(*cells, blind=np.nan):
         for split, mean in zip(["train", "test"], means, strict=False)
         for seed in (1, 2)
     ]
-    return pd.DataFrame(rows, columns=COLUMNS)
-
-
-def write_up(scores):
-    return WriteUp(scores, pd.DataFrame())
+    return tidy(pd.DataFrame(rows, columns=[*RUN, "score", *BLIND_COLUMNS]))
 
 
 def table(scores):
-    cells = as_frame(write_up(scores).tables)
+    cells = as_numbers(WriteUp(scores).tables)
     return cells.set_index(["of", "measure", "method"]).sort_index()
 
 
@@ -60,7 +56,7 @@ def test_the_aggregates_are_rliables():
         for (seed, column), value in np.ndenumerate(matrix):
             _, _, low, high = game_of(GAMES[column])
             rows.append([method, GAMES[column], "test", seed, low + value * (high - low)])
-    raw = pd.DataFrame(rows, columns=COLUMNS[:5]).reindex(columns=COLUMNS)
+    raw = tidy(pd.DataFrame(rows, columns=[*RUN, "score"]))
     shown = table(raw).loc["Procgen easy, unseen"]
     means = {("mean", "base"): 0.365, ("mean", "mine"): 0.455}
     others = {("IQM", "base"): 0.326, ("IQM", "mine"): 0.424, ("P(beats base)", "mine"): 0.705}
@@ -93,9 +89,9 @@ def test_a_table_has_both_splits_the_gap_blind_play_and_differences():
 
 def test_a_method_that_is_not_above_blind_play_on_one_game_changes_no_other_games_rows():
     others = [("a", GAMES[0], 10, 6), ("b", GAMES[0], 14, 9), ("a", GAMES[1], 9, 8)]
-    sound, failed = (scores(*others, ("b", GAMES[1], mean, mean), blind=2) for mean in (7, 3))
-    assert table(failed).loc[GAMES[0]].equals(table(sound).loc[GAMES[0]])
-    assert table(sound)["value"][GAMES[1], "unseen", "b − a"] == -1
+    learnt, failed = (scores(*others, ("b", GAMES[1], mean, mean), blind=2) for mean in (7, 3))
+    assert table(failed).loc[GAMES[0]].equals(table(learnt).loc[GAMES[0]])
+    assert table(learnt)["value"][GAMES[1], "unseen", "b − a"] == -1
     notes = table(failed).loc[GAMES[1], "note"]
     assert notes["training", "a"] == ""
     assert notes["training", "b"] == "not above blind play"
@@ -103,43 +99,48 @@ def test_a_method_that_is_not_above_blind_play_on_one_game_changes_no_other_game
 
 
 def test_no_difference_is_taken_across_tasks():
-    tables = write_up(scores(("a", "CartPole-v1", 500), ("b", "Acrobot-v1", -112))).tables
+    tables = WriteUp(scores(("a", "CartPole-v1", 500), ("b", "Acrobot-v1", -112))).tables
     assert [each.name for each in tables] == ["scores"]
 
 
-@pytest.mark.parametrize("spoil", [lambda rows: rows[:-1], lambda rows: rows.replace(8, np.nan)])
-def test_a_method_that_lacks_a_score_gets_no_aggregate(spoil):
+@pytest.mark.parametrize(
+    ("spoil", "note"),
+    [
+        (lambda rows: rows[:-1], "incomplete"),
+        (lambda rows: rows.replace(8, np.nan), "1 of 2 seeds failed"),
+    ],
+)
+def test_a_method_that_lacks_a_score_gets_no_aggregate(spoil, note):
     both = scores(("a", GAMES[0], 3), ("a", GAMES[1], 5), ("b", GAMES[0], 4), ("b", GAMES[1], 7))
     shown = table(spoil(both)).loc["Procgen easy, training"]
     assert shown["note"].to_dict() == {
         ("IQM", "a"): "",
         ("mean", "a"): "",
-        ("mean", "b"): "incomplete",
+        ("mean", "b"): note,
     }
 
 
 def test_atari_is_normalised_by_random_and_human_scores_and_kept_apart(tmp_path):
     (tmp_path / "my.csv").write_text("game,score\npong,14.6\nALE/Breakout-v5,1.7\nmaze,6")
-    shown = table(read_scores(tmp_path / "my.csv", None, None).scores)["value"]
+    shown = table(read_scores(tmp_path / "my.csv").table)["value"]
     assert shown["Atari", "mean", "yours"] == pytest.approx(0.5)
     assert shown["Procgen easy, unseen", "mean", "yours"] == pytest.approx(0.2)
 
 
-def test_a_file_of_scores_that_was_written_gives_the_same_tables(tmp_path, monkeypatch):
-    monkeypatch.setattr("analysis.write_up.draw_profiles", lambda *_: None)  # They are slow.
+def test_a_file_of_scores_that_was_written_gives_the_same_tables(tmp_path):
     tasks = ["MinerHard-v0:3", "Pong-v5", "CartPole-v1", "env_kwargs=pay=mean"]
     cells = [(name, task, 9 + len(name), 5) for name in ("+ a", "b=1, c=2") for task in tasks]
-    (written := write_up(scores(*cells, blind=2))).write(tmp_path / "mine")
-    assert (
-        write_up(read_scores(tmp_path / "mine.csv", None, None).scores).markdown == written.markdown
-    )
+    rows = scores(*cells, blind=2)
+    rows.loc[0, "score"] = np.nan
+    (tmp_path / "mine.csv").write_text((written := WriteUp(rows)).scores_csv())
+    assert WriteUp(read_scores(tmp_path / "mine.csv").table).markdown == written.markdown
 
 
 def test_the_latex_has_booktabs_a_label_and_escaped_names():
     both = scores(("a_1", GAMES[0], 10, 6), ("50%", GAMES[0], 3, -2), blind=2)
-    lines = as_latex(write_up(both).tables, "", "my_sweep").splitlines()
+    lines = as_latex(WriteUp(both).tables, "", "my_sweep").splitlines()
     assert r"task & levels & blind play & a\_1 & 50\% \\" in lines
-    assert r" & unseen & 2.00 & 6.00 $\pm$ 12.71 & $-$2.00 $\pm$ 12.71$^\dagger$ \\" in lines
+    assert any("{[}$-$14.71, 10.71]$^\\dagger$" in line for line in lines)
     assert r"\label{tab:my-sweep-scores}" in lines
     assert lines.count(r"\toprule") == lines.count(r"\bottomrule") == 3
 
@@ -147,9 +148,67 @@ def test_the_latex_has_booktabs_a_label_and_escaped_names():
 def test_the_aggregate_over_steps_is_of_normalised_returns():
     ends = {GAMES[0]: (1, 40), GAMES[1]: (5, 7.5)}  # From 0 to 1, and from 0 to 0.5.
     rows = [[task, 100 * i, end] for task in ends for i, end in enumerate(ends[task])]
-    curves = pd.DataFrame(rows, columns=["task", "step", "return"])
+    curves = pd.DataFrame(rows, columns=["task", "step", "score"])
     curves = curves.assign(method="a", split="train", seed=1)
-    figure = draw_aggregate(curves, ["a"], scores(("a", GAMES[0], 40), ("a", GAMES[1], 7.5)))
+    finals = scores(("a", GAMES[0], 40), ("a", GAMES[1], 7.5))
+    figure = draw_aggregate(tidy(finals, curves), list(suites(finals)))
     steps, values = figure.axes[0].lines[0].get_data()
     assert values == pytest.approx(0.75 * steps / 100)
     assert steps[-1] == 100
+
+
+def test_two_seeds_give_a_smooth_band_within_their_scores():
+    rng = np.random.default_rng(0)
+    rows = [[seed, step, 500 * rng.integers(2)] for seed in (1, 2) for step in range(100)]
+    curves = pd.DataFrame(rows, columns=["seed", "step", "score"])
+    figure = draw_curves(tidy(curves.assign(method="_a $x^$", task="CartPole", split="train")))
+    (axes,) = figure.axes
+    band = axes.collections[0].get_paths()[0].vertices[:, 1]
+    assert 0 <= band.min() < band.max() <= 500
+    assert np.abs(np.diff(axes.lines[0].get_ydata())).max() <= 100
+    figure.draw_without_rendering()  # As mathematics, that label would raise an error.
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["_a $x^$"]
+
+
+def test_a_failed_seed_leaves_no_mean_gap_or_difference_and_is_named_in_the_legend():
+    rows = scores(("a", "Reach", 10, 6), ("b", "Reach", 14, 9))
+    rows.loc[(rows["method"] == "b") & (rows["seed"] == 2), "score"] = np.nan
+    means, differences = (as_text(each) for each in WriteUp(rows).tables)
+    assert means["b"].tolist() == ["1 of 2 seeds failed", "1 of 2 seeds failed", "none"]
+    assert differences["b − a"].tolist() == ["none", "none"]
+    figure = draw_curves(tidy(rows, rows.assign(step=1), rows.assign(step=2)))
+    labels = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert labels == ["a", "b (some seeds failed)"]
+
+
+def test_a_mean_must_exceed_the_threshold_of_blind_play():
+    assert [above_blind_play(mean, 2) for mean in (1, 2, 2.1, np.nan)] == [
+        False,
+        False,
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        ([0.0012, 0.0014], "0.0013 [0.0000, 0.0026]"),
+        ([1000.11, 1000.13], "1000.1 [1000.0, 1000.2]"),
+        ([3e-9], "3.000e-09"),
+        ([0, 0], "0.00 (no spread)"),
+    ],
+)
+def test_a_number_has_the_digits_that_show_it_and_its_interval(values, text):
+    rows = pd.DataFrame({"seed": range(len(values)), "score": values})
+    (means,) = WriteUp(tidy(rows.assign(method="a", task="Reach", split="train"))).tables
+    assert as_text(means)["a"].tolist() == [text]
+
+
+def test_a_method_may_have_the_name_of_a_heading_or_of_blind_play():
+    rows = scores(("task", GAMES[0], 10), ("blind play", GAMES[0], 5), blind=1)
+    write_up = WriteUp(rows)
+    shown = as_text(write_up.tables[0])
+    assert list(shown) == ["task", "blind play", "task", "blind play (yours)"]
+    assert [cell.split()[0] for cell in shown.iloc[0]] == ["Bigfish", "1.00", "10.00", "5.00"]
+    assert "task & blind play & task" in as_latex(write_up.tables, "", "x")

@@ -1,6 +1,6 @@
 """Figures as the CSSC paper printed them, and the outside figures that its tables need."""
 
-from analysis import procgen_tables
+from analysis.scoring import procgen_tables
 from reproduce.model.table import Published
 
 Scores = dict[tuple[str, str, str], Published]  # By game, split and method.

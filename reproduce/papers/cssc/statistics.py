@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from analysis.ranges import RANGES
+from analysis.scoring.games import RANGES
 from reproduce.model.claims import FEWEST_UNITS, Comparison, strength
 from reproduce.model.frames import matrix, per, present, unless_stopped, where
 from reproduce.papers import blind_check

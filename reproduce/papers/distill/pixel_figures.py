@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from analysis import style
-from analysis.ranges import RANGES
+from analysis.scoring.games import RANGES
 from reproduce.measures.logs import curves, scores
 from reproduce.measures.pixels import level_returns, pixel_embedding, saliency_overlay
 from reproduce.model.claims import Claim, Comparison

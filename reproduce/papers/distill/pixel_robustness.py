@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from analysis import style
-from analysis.ranges import RANGES
+from analysis.scoring.games import RANGES
 from reproduce.measures.pixels import level_returns
 from reproduce.model.claims import Claim, Comparison
 from reproduce.model.frames import per, where

@@ -14,8 +14,8 @@ import pandas as pd
 import pytest
 
 from algos import ppo_cssc_gym
-from analysis.episodes import read_episodes
 from analysis.files import digest_of
+from analysis.scoring.episodes import read_episodes
 from reproduce.cli import main
 from reproduce.model.scripts import SCRIPTS
 from reproduce.runner import complete

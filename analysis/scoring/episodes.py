@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from analysis.files import read_finished, warn
+from analysis.scoring.tidy import FINAL_SPLITS
 
 COLUMNS = {"step": int, "agent": int, "task": str, "split": str, "return": float, "length": int}
-FINAL_SPLITS = ["eval", "final_train", "final_test"]
 
 
 def read_episodes(run: Path) -> pd.DataFrame:

@@ -1,11 +1,11 @@
-"""Each game's range of returns, which puts them on a common scale."""
+"""The games' names, and their ranges of returns, which put them on a common scale."""
 
 import re
+from difflib import get_close_matches
+from functools import cache
 from typing import NamedTuple
 
-from algos.rainbow_cssc import resolve_env_id
-from analysis.files import InputError, script_refusals
-from analysis.play import is_atari
+from analysis.files import InputError
 
 # (r_min, r_max) from Cobbe et al. (2020), by way of two secondary transcriptions. OpenAI's
 # train-procgen code differs in two places: easy r_min is 1 for Jumper and 1.5 for Leaper.
@@ -87,6 +87,16 @@ ATARI_RANGES: dict[str, tuple[float, float]] = {
     "YarsRevenge": (3092.9, 54576.9),
     "Zaxxon": (32.5, 9173.3),
 }
+# EnvPool's other Atari games, which have no published range.
+OTHER_ATARI = [
+    "Adventure", "AirRaid", "Atlantis2", "Backgammon", "BasicMath", "Blackjack", "Carnival",
+    "Casino", "Crossbow", "Darkchambers", "DonkeyKong", "Earthworld", "ElevatorAction", "Entombed",
+    "Et", "FlagCapture", "Frogger", "Galaxian", "Hangman", "HauntedHouse", "HumanCannonball",
+    "JourneyEscape", "Kaboom", "KeystoneKapers", "KingKong", "Klax", "Koolaid", "LaserGates",
+    "LostLuggage", "MarioBros", "MiniatureGolf", "MrDo", "Othello", "Pacman", "Pitfall2", "Pooyan",
+    "SirLancelot", "SpaceWar", "Superman", "Tetris", "TicTacToe3d", "Trondead", "Turmoil",
+    "VideoCheckers", "VideoChess", "VideoCube", "WordZapper",
+]  # fmt: skip
 
 
 class Game(NamedTuple):
@@ -95,11 +105,16 @@ class Game(NamedTuple):
     low: float
     high: float
 
+    def normalise(self, score: float) -> float:
+        """(R − r_min) / (r_max − r_min), unclipped."""
+        return (score - self.low) / (self.high - self.low)
 
+
+@cache
 def game_of(task: str) -> Game | None:
-    """From a task's name in a run, such as BigfishEasy-v0:1. None if it has no range."""
-    if task.removesuffix("-v5") in ATARI_RANGES and is_atari(task):
-        return Game(name := task.removesuffix("-v5"), "Atari", *ATARI_RANGES[name])
+    """From a task's exact name in a run, such as BigfishEasy-v0:1. None if it has no range."""
+    if task.endswith("-v5") and (name := task.removesuffix("-v5")) in ATARI_RANGES:
+        return Game(name, "Atari", *ATARI_RANGES[name])
     if not (found := re.fullmatch(rf"({'|'.join(RANGES)})(Easy|Hard)-v0(?::(\d+))?", task)):
         return None
     name, mode, level = found.groups()
@@ -113,18 +128,42 @@ def title_of(task: str) -> str:
     return game.title if (game := game_of(task)) else task
 
 
-def game_and_mode(name: str) -> tuple[str, str]:
-    """Of a game named as --env-id takes it: 'coinrun hard' -> ('Coinrun', 'Hard')."""
-    with script_refusals():
-        env_id = resolve_env_id(name)
-    if is_atari(env_id):
-        raise InputError(f"{env_id} is an Atari game; only Procgen has a range")
-    both = env_id.removesuffix("-v0")
-    return both[:-4], both[-4:]
+def is_procgen(task: str) -> bool:
+    return (game := game_of(task)) is not None and game.suite != "Atari"
 
 
-def normalised_score(score: float, game: str) -> float:
-    """(R − r_min) / (r_max − r_min), unclipped, for a game named as --env-id takes it."""
-    game, mode = game_and_mode(game)
-    low, high = RANGES[game][mode]
-    return (score - low) / (high - low)
+def letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+# Each game and the mode that its name says, by that name's letters.
+SPELLINGS = {letters(game): (game, "") for game in [*RANGES, *ATARI_RANGES, *OTHER_ATARI]}
+SPELLINGS |= {letters(game) + mode: (game, mode) for game in RANGES for mode in ("easy", "hard")}
+
+
+def find_game(name: str) -> tuple[str, str] | None:
+    """Of a game as people type it: 'coinrun hard' -> ('Coinrun', 'hard'). Most give no mode."""
+    name = re.sub(r"^(ale/|procgen[:/-])+|(noframeskip)?(-v\d)?(:\d+)?$", "", name.lower())
+    return SPELLINGS.get(letters(name))
+
+
+def game_id(name: str, mode: str = "") -> str:
+    """A game's name in a run: 'ALE/Pong-v5' -> 'Pong-v5', 'maze:3' -> 'MazeEasy-v0:3'."""
+    if not (found := find_game(name)):
+        nearest = [SPELLINGS[key][0] for key in get_close_matches(letters(name), SPELLINGS, 1)]
+        raise InputError(
+            f"unknown game {name!r}; nearest name: {', '.join(nearest) or 'none'}. "
+            "For tasks of your own, head the column 'task'"
+        )
+    game, named_mode = found
+    if mode and named_mode and mode != named_mode:
+        raise InputError(f"{name} is in {named_mode} mode, but its column or `mode` says {mode}")
+    version = f"{(mode or named_mode or 'easy').title()}-v0" if game in RANGES else "-v5"
+    return game + version + "".join(re.findall(r":\d+$", name))
+
+
+def normalised_score(score: float, name: str) -> float:
+    """For a game named as --env-id takes it."""
+    if not (game := game_of(game_id(name))):
+        raise InputError(f"no range is known for {name}")
+    return game.normalise(score)
