@@ -8,7 +8,7 @@ import pandas as pd
 from tabulate import LATEX_ESCAPE_RULES
 
 PAGE_WIDTH, PAGE_HEIGHT = 74, 40  # In digits and lines of \small type.
-NARROWEST_COLUMN = 10  # A narrower one would break numbers.
+NARROWEST_COLUMN = 10
 
 GREEK = {
     "αβγδεζηθ": ["alpha", "beta", "gamma", "delta", "varepsilon", "zeta", "eta", "theta"],
@@ -48,23 +48,26 @@ def for_latex(text: str) -> str:
 
 
 def wrap(text: str, width: int) -> list[str]:
-    """An interval that does not fit beside its estimate goes below it."""
+    """An interval that does not fit beside its estimate goes below it. No number is broken."""
     parts = re.split(r" (?=\[)", text) if len(text) > width else [text]
-    return [line for part in parts for line in textwrap.wrap(part, width)] or [""]
+    has_words = bool(re.search(r"[^\W\de]", text))
+    wrapper = textwrap.TextWrapper(width, break_long_words=has_words, break_on_hyphens=has_words)
+    return [line for part in parts for line in wrapper.wrap(part)] or [""]
 
 
 def printed_width(line: str) -> float:
-    """Roughly, in digits. Capitals and signs are wider, and a code point is eight characters."""
+    """Roughly, in digits. A code point takes eight."""
+    narrow = len(re.findall(r"[ .,\[\]()fijlrt]", line))
     wide = len(re.findall(r"[^a-ln-vx-z0-9 .,\[\]()_]", line))
-    return len(line) + 0.7 * wide + 8 * for_latex(line).count("{[}U+")
+    return len(line) - 0.35 * narrow + 0.7 * wide + 7 * for_latex(line).count("{[}U+")
 
 
 def column_width(rows: list[list[str]]) -> int:
     """The most characters that a line of a cell may have for the table to fit the page."""
     columns = [set(column) for column in zip(*rows, strict=True)]
-    for width in range(50, NARROWEST_COLUMN, -2):
+    for width in range(50, NARROWEST_COLUMN, -1):
         lines = [[line for cell in column for line in wrap(cell, width)] for column in columns]
-        if sum(max(map(printed_width, own)) + 2 for own in lines) <= PAGE_WIDTH:
+        if sum(max(map(printed_width, own)) + 1.75 for own in lines) <= PAGE_WIDTH:
             return width
     return NARROWEST_COLUMN
 

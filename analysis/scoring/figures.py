@@ -25,7 +25,7 @@ class Chart:
         self.figure, self.panels = style.panels(len(titles), columns, 3.6, 2.7)
         self.methods, self.lines = list(methods), dict[str, Any]()
         for axes, title in zip(self.panels, titles, strict=True):
-            axes.set_title(textwrap.fill(title, 46, max_lines=3), fontsize=10, parse_math=False)
+            axes.set_title(textwrap.fill(title, 40, max_lines=3), fontsize=10, parse_math=False)
             axes.ticklabel_format(axis="x", scilimits=(-3, 4), useOffset=False)
 
     def band(self, axes: Axes, method: str, x: Any, mean: Any, low: Any, high: Any) -> None:

@@ -12,7 +12,7 @@ from analysis.scoring.estimates import INCOMPLETE, LIKE_BLIND_PLAY, NONE, Estima
 from analysis.scoring.games import game_of, title_of
 from analysis.scoring.tidy import BLIND, LEVELS
 
-MOST_COLUMNS = 4  # With more methods than this, they become the rows.
+MOST_COLUMNS, LONGEST_HEADING = 4, 36  # With more methods or longer names, they become the rows.
 BY_TASK, BY_SUITE = ("task", "levels"), ("games", "statistic")
 DIFFERENCES = (
     "Differences in return, with Welch's 95% intervals. "
@@ -101,7 +101,8 @@ def as_text(table: Table) -> pd.DataFrame:
     first = {"of": [], "measure": list(LEVELS.values()), "method": [BLIND]}
     for name, labels in first.items():
         cells[name] = pd.Categorical(cells[name], list(dict.fromkeys([*labels, *cells[name]])))
-    if cells["method"].nunique() > MOST_COLUMNS:
+    methods = set(cells["method"])
+    if len(methods) > MOST_COLUMNS or max(map(len, methods)) > LONGEST_HEADING:
         rows, across = ["of", "method"], "measure"
     else:
         rows, across = ["of"] if has_one_split else ["of", "measure"], "method"

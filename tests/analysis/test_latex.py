@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from analysis.latex import for_latex
+from analysis.latex import for_latex, wrap
 from analysis.scoring.score_file import read_scores
 from analysis.scoring.write_up import WriteUp, as_latex
 
@@ -47,6 +47,11 @@ def test_text_stays_text():
     assert for_latex("λ é 中") == r"$\lambda$ \'{e} {[}U+4E2D]"
 
 
+def test_an_interval_goes_below_its_estimate_and_numbers_stay_whole():
+    assert wrap("1.25 [0.50, 2.00]", 12) == ["1.25", "[0.50, 2.00]"]
+    assert wrap("100,000,000", 10) == ["100,000,000"]
+
+
 def test_only_a_table_that_is_taller_than_a_page_is_a_longtable(latex):
     assert r"\begin{longtable}" in latex("tasks")
     assert all(f"\nT{n} & {n}.00 " in latex("tasks") for n in range(80))
@@ -56,7 +61,7 @@ def test_only_a_table_that_is_taller_than_a_page_is_a_longtable(latex):
 
 def test_many_methods_become_rows_and_long_names_wrap(latex):
     assert "\n & Rainbow with bigrams 4 & " in latex("names")
-    assert "0.001_learning_rate=0.001_".replace("_", r"\_") not in latex("settings")
+    assert for_latex("learning_rate=0.001_" * 3) not in latex("settings")
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")
