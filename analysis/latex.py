@@ -94,10 +94,10 @@ def latex_table(cells: pd.DataFrame, caption: str, label: str | None = None) -> 
         environment="longtable" if is_long else "table",
         position_float=None if is_long else "centering",
     )
-    small = r"\small\setlength{\tabcolsep}{4pt}"
+    size = r"\small\setlength{\tabcolsep}{4pt}"
+    if width == NARROWEST_COLUMN:  # Wrapping alone may not have been enough.
+        size = r"\scriptsize\setlength{\tabcolsep}{3pt}"
     if is_long:
-        return f"% Needs \\usepackage{{booktabs,longtable}}.\n{{{small}\n{table}}}\n"
-    table = table.replace(
-        r"\centering", rf"\centering{small}\setlength{{\belowcaptionskip}}{{6pt}}"
-    )
+        return f"% Needs \\usepackage{{booktabs,longtable}}.\n{{{size}\n{table}}}\n"
+    table = table.replace(r"\centering", rf"\centering{size}\setlength{{\belowcaptionskip}}{{6pt}}")
     return f"% Needs \\usepackage{{booktabs}}.\n{table}"

@@ -160,6 +160,14 @@ def test_the_file_is_read_back_however_many_settings_name_a_method():
     )
 
 
+def test_run_folders_are_scored_beside_blind_play(agent, experts):
+    run("scores", agent, experts["bigfish"], "--blind-episodes", 2)
+    scores = read_scores(Path("scores-report.csv")).table
+    own = scores[scores["method"] == "=mine"].set_index("split")
+    assert own["score"]["test"] == pytest.approx(result(agent)["scores"]["test"])
+    assert (scores["blind_threshold"] >= scores["blind"]).all()
+
+
 def test_a_copy_of_a_run_is_not_another_seed(agent):
     with pytest.raises(SystemExit, match="are the same run"):
         run("evaluate", agent, shutil.copytree(agent, "copy"))
