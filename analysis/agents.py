@@ -1,6 +1,6 @@
 """Finished runs as plain modules, which is all that the measurements ask of an agent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from algos.c51_pendulum_madelon import StackedC51
 from analysis.files import InputError, Weights, read_config, read_weights
-from analysis.modules import as_inputs, measuring
-from analysis.networks import GYM, PENDULUM, PIXELS, Builder, kind_of
-from analysis.play import MOST_COPIES, is_atari, is_gym
+from analysis.networks.modules import as_inputs, measuring
+from analysis.networks.rebuild import GYM, PENDULUM, PIXELS, kind_of, network_builder
 from analysis.policy import Agent, States, require_agent
+from analysis.runs.play import MOST_COPIES, is_atari, is_gym
 
 
 class TaskAgent(Agent):
@@ -42,7 +41,8 @@ class PixelAgent(TaskAgent):
     ) -> None:
         super().__init__(network, task, shape)
         # By name, since an edited copy has a class of its own.
-        self.outputs = "logits" if type(network).__name__ == "PPONetwork" else "values"
+        classes = [each.__name__ for each in type(network).__mro__]
+        self.outputs = "logits" if "PPONetwork" in classes else "values"
         self.frame_channels = 1 if is_atari(task["env_id"]) else None
 
 
@@ -58,18 +58,9 @@ class GymAgent(TaskAgent):
 class PendulumAgent(Agent):
     """One member of a population. States are [B, 30]."""
 
-    def __init__(
-        self,
-        weights: dict[str, Tensor],
-        seed: int,
-        levels: list[int],
-        build: Callable[..., Any] | None = None,
-        **layout: Any,
-    ) -> None:
+    def __init__(self, network: Any, seed: int, levels: list[int]) -> None:
         super().__init__()
-        self.network = build(weights, 1, **layout) if build else StackedC51(1, **layout)
-        self.network.load_state_dict(weights)
-        self.seed, self.levels = seed, levels
+        self.network, self.seed, self.levels = network, seed, levels
 
     def forward(self, states: States) -> Tensor:
         """Action values. [B, 3]."""
@@ -112,8 +103,9 @@ def load_agent(
     run: Path, task: str | None, cuda: bool, script: Path | None, modules: Sequence[str]
 ) -> TaskAgent:
     """Of a run that has one network: any but the pendulum's populations."""
-    own, (weights, about, _) = read_task(run, task, modules), read_weights(run)
-    network = Builder(Path(run).expanduser(), about, script).build(weights, **about["network"])
+    own, weights = read_task(run, task, modules), read_weights(run)
+    network, about = network_builder(Path(run).expanduser(), weights, script)(), weights.about
+    network.load_state_dict(weights.tensors)
     network.requires_grad_(False)
     if kind_of(about) is GYM:
         return GymAgent(network, own, [about["network"]["inputs"]]).eval()
@@ -142,11 +134,12 @@ def load_gym_agent(
 
 def load_pendulum_agents(run: Path, script: Path | None = None) -> list[PendulumAgent]:
     """Every expert or student of a finished pendulum run."""
-    weights, about, _ = require_kind(run, PENDULUM)
-    builder, agents = Builder(Path(run).expanduser(), about, script), []
-    for index, agent in enumerate(about.pop("agents")):
-        own = {name: layer[index, None] for name, layer in weights.items()}
-        agents.append(PendulumAgent(own, **agent, build=builder.build, **about))
+    weights = require_kind(run, PENDULUM)
+    build, agents = network_builder(Path(run).expanduser(), weights, script), []
+    for index, agent in enumerate(weights.about["agents"]):
+        network = build(1)
+        network.load_state_dict({name: x[index, None] for name, x in weights.tensors.items()})
+        agents.append(PendulumAgent(network, **agent))
     return agents
 
 

@@ -12,11 +12,11 @@ import numpy as np
 
 from algos import rainbow_cssc, rainbow_expert
 from algos.rainbow_expert import resolve_env_id
-from analysis import cli
 from analysis.agents import read_task
 from analysis.files import stop, warn
 from analysis.intervals import Interval, mean_interval
-from analysis.play import Act, action_count, is_atari, is_gym, is_one_step_level, task_returns
+from analysis.output import cli
+from analysis.runs.play import Act, action_count, is_atari, is_gym, is_one_step_level, task_returns
 
 Protocol = Literal["rainbow_expert", "rainbow_cssc"]
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from analysis import cli
 from analysis.evaluate import final_episodes
 from analysis.files import InputError, stop
-from analysis.scoring.episodes import warn_of_one_step_levels
+from analysis.output import cli
+from analysis.runs.episodes import warn_of_one_step_levels
 from analysis.scoring.figures import draw_curves
 from analysis.scoring.runs import Agent, agents_of, tidy_runs, unlike_settings
 from analysis.scoring.write_up import WriteUp

@@ -13,8 +13,8 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
-from analysis import cli
 from analysis.agents import features_and_actions
+from analysis.output import cli
 from analysis.states import subjects
 
 

@@ -14,16 +14,16 @@ import numpy as np
 import pandas as pd
 
 from algos.rainbow_cssc import all_levels
-from analysis import cli
 from analysis.agents import load_agent
 from analysis.files import digest_of, read_config, read_json, read_weights, stop
 from analysis.intervals import above_blind_play, mean_interval
-from analysis.play import is_atari, is_gym, task_episodes
-from analysis.scoring.episodes import COLUMNS, closing_evaluation, read_episodes
+from analysis.output import cli
+from analysis.output.text import csv_text
+from analysis.runs.episodes import COLUMNS, closing_evaluation, read_episodes
+from analysis.runs.play import is_atari, is_gym, task_episodes
 from analysis.scoring.runs import blind_columns, method_names, seed_label
 from analysis.scoring.tidy import LEVELS
 from analysis.scoring.trials import Actions, Conditions, Mode, Split, Trial, trials_of
-from analysis.text import csv_text
 
 EPISODES = 100
 

@@ -15,15 +15,15 @@ from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 from algos import confounders
-from analysis import cli
 from analysis.agents import GymAgent
 from analysis.files import read_weights, stop
-from analysis.modules import as_inputs, measuring
-from analysis.networks import PIXELS, kind_of
-from analysis.play import task_attribute
+from analysis.networks.modules import as_inputs, measuring
+from analysis.networks.rebuild import PIXELS, kind_of
+from analysis.output import cli
+from analysis.output.text import for_csv
 from analysis.policy import Outputs, as_agent
+from analysis.runs.play import task_attribute
 from analysis.states import Subject, subjects
-from analysis.text import for_csv
 
 GROUPS = confounders.variable_groups(3)  # The pendulum's.
 

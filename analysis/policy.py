@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from analysis.files import InputError
-from analysis.modules import as_inputs, measuring
+from analysis.networks.modules import as_inputs, measuring
 
 Outputs = Literal["values", "logits", "probabilities"]
 States = np.ndarray | Tensor

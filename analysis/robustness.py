@@ -14,14 +14,15 @@ from torch import nn
 
 from algos.c51_pendulum_madelon import evaluate_pendulum, level_matrix
 from algos.ppo_cssc_gym import task_options
-from analysis import cli
 from analysis.agents import GymAgent, TaskAgent, load_agent, load_pendulum_agents, read_task
 from analysis.blind import blind_scores, describe
 from analysis.files import read_weights, stop, warn
 from analysis.intervals import mean_interval
-from analysis.modules import measuring
-from analysis.networks import PENDULUM, kind_of
-from analysis.play import (
+from analysis.networks.modules import measuring
+from analysis.networks.rebuild import PENDULUM, kind_of
+from analysis.output import cli
+from analysis.policy import Agent, as_agent
+from analysis.runs.play import (
     Act,
     gym_task,
     is_atari,
@@ -31,7 +32,6 @@ from analysis.play import (
     task_attribute,
     task_returns,
 )
-from analysis.policy import Agent, as_agent
 
 
 def pendulum_returns(network: nn.Module, levels: Sequence[int]) -> np.ndarray:

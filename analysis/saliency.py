@@ -13,14 +13,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from analysis import cli
 from analysis.agents import PixelAgent, require_kind
 from analysis.files import InputError
-from analysis.modules import device_of, measuring
-from analysis.networks import PIXELS
+from analysis.networks.modules import device_of, measuring
+from analysis.networks.rebuild import PIXELS
+from analysis.networks.windows import WindowedExpert, suits_windows
+from analysis.output import cli
 from analysis.policy import Agent, States, are_probabilities, as_agent
 from analysis.states import subjects
-from analysis.windows import WindowedExpert, suits_windows
 
 SIGMA, BLUR_RADIUS, MASK_RADIUS = 5, 2, 17  # In pixels, on Procgen's and Atari's frames.
 

@@ -13,7 +13,7 @@ from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import Tensor, nn
 
 from analysis.files import InputError
-from analysis.modules import as_inputs
+from analysis.networks.modules import as_inputs
 from analysis.policy import Agent, Policy, States
 
 

@@ -8,8 +8,8 @@ import math
 from pathlib import Path
 from typing import Literal
 
-from analysis import cli
 from analysis.files import stop
+from analysis.output import cli
 
 
 def main(

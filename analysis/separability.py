@@ -12,10 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.svm import SVC
 
-from analysis import cli
 from analysis.agents import PendulumAgent, features_and_actions
 from analysis.embeddings import fit_pls
 from analysis.files import InputError, warn
+from analysis.output import cli
 from analysis.states import subjects
 
 # The SVM's time grows with the square of the features' size. Where their root mean square is above

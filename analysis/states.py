@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from algos.c51_pendulum_madelon import level_matrix, observe
-from analysis import cli
 from analysis.agents import TaskAgent, check_task, load_agent, load_pendulum_agents, read_task
 from analysis.files import InputError, read_file, read_finished, read_weights, stop, warn
-from analysis.networks import PENDULUM, kind_of
-from analysis.play import Act, gym_task, observer, open_games
+from analysis.networks.rebuild import PENDULUM, kind_of
+from analysis.output import cli
 from analysis.policy import Agent
+from analysis.runs.play import Act, gym_task, observer, open_games
 
 
 def pendulum_states(level: int) -> np.ndarray:
@@ -84,12 +84,12 @@ def play(
     policy: Act, task: dict[str, Any], steps: int, **options: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Observations, actions and episode ends, each [steps / copies, copies, …], from up to 8."""
-    rows, copies = [], np.arange(min(8, task.get("copies", 8)))
-    with open_games(task, len(copies), [0, 2, 2], **options) as games:
-        for _ in range(-(-steps // len(copies))):
+    rows, copies = [], min(8, task.get("copies", 8))
+    with open_games(task, copies, [0, 2, 2], **options) as games:
+        for _ in range(-(-steps // copies)):
             seen = games.observations.copy()
             actions = policy(seen)
-            rows.append((seen, actions, np.isin(copies, games.step(actions).ended)))
+            rows.append((seen, actions, games.step(actions).dones))
     observations, actions, ended = map(np.stack, zip(*rows, strict=True))
     return observations, actions, ended
 

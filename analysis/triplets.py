@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from algos.ppo_cssc import rollout_behaviours
-from analysis import cli
 from analysis.agents import PixelAgent, TaskAgent, features_and_actions, load_agent
-from analysis.play import is_atari
+from analysis.output import cli
+from analysis.runs.play import is_atari
 from analysis.states import draw_distinct, play
 
 

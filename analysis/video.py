@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from analysis import cli
 from analysis.agents import PixelAgent, load_pixel_agent
 from analysis.files import stop
-from analysis.play import is_atari, open_games
+from analysis.output import cli
+from analysis.runs.play import is_atari, open_games
 from analysis.saliency import as_pictures, overlay, saliency_maps
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from analysis import style
 from analysis.files import read_json
+from analysis.output import style
 
 POINTS = 20
 

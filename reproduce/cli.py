@@ -39,6 +39,7 @@ COMMANDS = {
     "sweep": Command("sweep", "compare scripts, or values of their flags, across tasks"),
     "export": Command("exchange", "pack a results folder's measurements into a file", "export"),
     "import": Command("exchange", "add the measurements of exported files", "import_"),
+    "migrate": Command("migrate", "convert the checkpoints of an earlier release"),
     "record": Command("record", "keep results with the kit, and rewrite the pages that quote them"),
 }
 SWITCHES = ("--", "--help", "--install-qt", "--no-install-qt")  # Every other option has a value.

@@ -22,7 +22,7 @@ from algos.rainbow_expert import ExpertNetwork
 from analysis.agents import load_agent, load_pendulum_agents
 from analysis.files import InputError
 from analysis.robustness import pendulum_returns
-from analysis.scoring.episodes import closing_evaluation, read_episodes
+from analysis.runs.episodes import closing_evaluation, read_episodes
 from analysis.states import load_states
 from reproduce.cli import main
 from reproduce.measures.runs import damage, describe_run

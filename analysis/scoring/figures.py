@@ -9,8 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis import style
 from analysis.intervals import Interval, interquartile_mean, performance_profile
+from analysis.output import style
 from analysis.scoring.estimates import Suite, normalised
 from analysis.scoring.games import is_procgen, title_of
 from analysis.scoring.tidy import BLIND, LEVELS, curve_points, final_scores

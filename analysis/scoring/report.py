@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.files import stop
-from analysis.scoring.episodes import warn_of_one_step_levels
+from analysis.runs.episodes import warn_of_one_step_levels
 from analysis.scoring.figures import draw_profiles
 from analysis.scoring.games import game_of
 from analysis.scoring.published import suites_beside_paper, tables_beside_paper

@@ -14,11 +14,11 @@ from algos.rainbow_cssc import all_levels
 from analysis.agents import read_task
 from analysis.blind import blind_on
 from analysis.files import InputError, read_config, warn
-from analysis.play import is_atari
-from analysis.scoring.episodes import final_returns, mean_curves, read_episodes
+from analysis.runs.episodes import final_returns, mean_curves, read_episodes
+from analysis.runs.play import is_atari
+from analysis.runs.versions import code_label
 from analysis.scoring.games import game_of
 from analysis.scoring.tidy import logged_curves, logged_scores, tidy
-from analysis.versions import code_label
 
 # These settings choose what a run plays or which repetition it is, and not how it learns.
 OF_TASK = {"env_id", "env_kwargs", "level", "levels", "start_level", "tasks"}

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.files import InputError, read_file
-from analysis.text import NUMBER
+from analysis.output.text import NUMBER
 
 MOST_BYTES = 5_000_000
 MARKS = {"point": (".", ","), "comma": (",", ".")}  # Of decimals, and of thousands.

@@ -12,9 +12,8 @@ import numpy as np
 from algos.rainbow_cssc import all_levels
 from analysis.agents import TaskAgent, load_agent, load_pendulum_agents, read_task
 from analysis.files import InputError, read_config, read_weights
-from analysis.modules import measuring
-from analysis.networks import PENDULUM, kind_of
-from analysis.play import Act, is_atari, is_gym, task_returns
+from analysis.networks.modules import measuring
+from analysis.networks.rebuild import PENDULUM, kind_of
 from analysis.robustness import (
     choose_levels,
     gym_level,
@@ -22,6 +21,7 @@ from analysis.robustness import (
     pendulum_returns,
     training_levels,
 )
+from analysis.runs.play import Act, is_atari, is_gym, task_returns
 
 Split = Literal["train", "test"]
 Mode = Literal["easy", "hard"]

@@ -12,12 +12,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from analysis.files import InputError, write_atomically
-from analysis.latex import latex_table
+from analysis.output.latex import latex_table
+from analysis.output.text import csv_text, for_markdown, markdown_table
 from analysis.scoring.estimates import suites
 from analysis.scoring.figures import draw_aggregate, draw_curves, draw_profiles
 from analysis.scoring.tables import Table, as_numbers, as_text, make_tables
 from analysis.scoring.tidy import BLIND, BLIND_COLUMNS, final_scores
-from analysis.text import csv_text, for_markdown, markdown_table
 
 Files = Mapping[Path, bytes | None]  # None where these scores give no such file.
 

@@ -11,9 +11,9 @@ from analysis.files import FORMAT_VERSION, read_file, read_json, stop, warn, wri
 from reproduce.commands.options import RESULTS, Results, make_writable, stop_for
 from reproduce.commands.sweep import listed_runs, stem_of
 from reproduce.measures import logs, store
-from reproduce.measures.lineage import is_description
-from reproduce.measures.migrate import migrate
+from reproduce.measures.integrity import is_record
 from reproduce.measures.runs import same_training, weights_digest
+from reproduce.migrations.measurements import migrate
 from reproduce.model.jobs import measurement_name
 from reproduce.model.request import SCALES, Request
 from reproduce.model.scripts import SCRIPTS
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     csv: str
 
     def is_whole(self) -> bool:
-        if not is_description(self.about) or not isinstance(self.csv, str):
+        if not is_record(self.about) or not isinstance(self.csv, str):
             return False
         if not all(map(RUN_NAME.fullmatch, self.about["runs"])):  # They become paths.
             return False

@@ -2,6 +2,7 @@
 
 from reproduce.commands.options import RESULTS, Flat, Paper, Precision, Results, Scope, Where
 from reproduce.commands.proposal import parse_hours, propose
+from reproduce.migrations.measurements import converted_view
 from reproduce.output.forecast import describe_forecasts
 from reproduce.papers.catalogue import require_games, select
 from reproduce.runner.plan import describe_plan
@@ -31,11 +32,14 @@ def main(
     require_games(targets, request)
     machine = where.machine(results, precision)
     request = machine.with_precision(request)
-    if hours.strip():
-        typed = vars(where) | {"precision": precision, "results": results.resolve()}
-        usual = vars(Where()) | {"precision": "auto", "results": RESULTS.resolve()}
-        kept = {name.upper(): str(value) for name, value in typed.items() if value != usual[name]}
-        print(propose(targets, request, parse_hours(hours), results, machine, kept))
-    else:
-        print(describe_plan(in_turn(targets, request, results), results, machine))
-        print(f"\n{describe_forecasts(targets, request)}".rstrip())
+    with converted_view(results) as view:
+        if hours.strip():
+            typed = vars(where) | {"precision": precision, "results": results.resolve()}
+            usual = vars(Where()) | {"precision": "auto", "results": RESULTS.resolve()}
+            kept = {
+                name.upper(): str(value) for name, value in typed.items() if value != usual[name]
+            }
+            print(propose(targets, request, parse_hours(hours), view, machine, kept))
+        else:
+            print(describe_plan(in_turn(targets, request, view), view, machine))
+            print(f"\n{describe_forecasts(targets, request)}".rstrip())

@@ -1,21 +1,19 @@
 """`reproduce record`: keeps results in recorded/, and rewrites the pages that quote them."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from analysis.files import read_json, stop, write_json
-from reproduce.commands.enter import record_scripts
 from reproduce.commands.options import RESULTS, Flat, Paper, Results, Scope
-from reproduce.measures import logs, store, versions
+from reproduce.measures import store
 from reproduce.measures.runs import WEIGHTS
-from reproduce.model.request import SCALES, Request
+from reproduce.model.request import Request
 from reproduce.model.target import Target
 from reproduce.output.outcome import Outcome, recorded_outcomes
 from reproduce.output.pages import PICTURES, expected_pages, small_png
 from reproduce.papers import blind_audit
-from reproduce.papers.catalogue import TARGETS, require_games, select
+from reproduce.papers.catalogue import require_games, select
 from reproduce.runner.complete import read_logs
 from reproduce.runner.wanted import in_turn, wanted_by
 
@@ -39,7 +37,7 @@ def record(
         if not jobs:
             continue
         if any(job.name != job.as_recorded.name for job in jobs.values()):
-            stop("a training script has been edited: first run `reproduce record scripts`")
+            stop("a training script has been edited: first enter it in analysis/runs/versions.json")
         if not all(job.mark(results).exists() for job in jobs.values()):
             stop(f"nothing complete to record: first run {target.command(request)}")
         if (outcome := Outcome(target, request, results)).faults or outcome.mixed:
@@ -62,17 +60,6 @@ def record_weights(runs: list[Path]) -> None:
         for name in ("config.json", WEIGHTS, "result.json", "states.npz"):
             if name != "states.npz" or (run / name).exists():
                 shutil.copy(run / name, shipped)
-
-
-def measuring_functions() -> Iterator[Any]:
-    yield logs.pooled_curves  # A sweep's.
-    yield from {job.function for job in blind_audit.measurements()}
-    for scale in SCALES:
-        yield from {job.function for job in in_turn(TARGETS, Request(scale, only_seeds=(1,)))}
-
-
-def record_code() -> None:
-    versions.enter(measuring_functions())
 
 
 def record_pages() -> None:
@@ -98,24 +85,18 @@ def main(
     *,
     scope: Flat[Scope],
     paper: Paper = "",
-    same: tuple[str, ...] = (),
     results: Results = RESULTS,
 ) -> None:
     """Keep results with the kit. This is for its maintainers.
 
     Args:
-        what: a target, or one of: pages, audit, code, scripts, weights RUN…
-        same: with scripts, those that are declared to learn what they did, with no check
+        what: a target, or one of: pages, audit, weights RUN…
     """
     match what:
         case ("pages",):
             record_pages()
         case ("audit",):
             blind_audit.record()
-        case ("code",):
-            record_code()
-        case ("scripts",):
-            record_scripts(same)
         case ("weights", *runs):
             record_weights([Path(run).expanduser() for run in runs])
         case _:

@@ -15,8 +15,8 @@ import tyro
 from tyro.conf import arg
 
 from analysis.files import read_file, stop, write_atomically
+from analysis.output.text import for_csv
 from analysis.scoring.write_up import WriteUp
-from analysis.text import for_csv
 from reproduce.commands.options import RESULTS, Flat, Results, Where, make_writable, stop_for
 from reproduce.measures import store
 from reproduce.model.jobs import Job, Measurement, Run, short_digest, unfinished

@@ -17,11 +17,11 @@ from scipy import stats
 from algos import c51_pendulum_madelon, distill_pendulum_madelon
 from analysis.agents import load_pixel_agent
 from analysis.files import InputError, read_file, read_json, stop
-from analysis.play import is_atari
+from analysis.runs.play import is_atari
 from analysis.states import load_states
 from reproduce.commands.record import ROOT, verdict_words
 from reproduce.measures import store
-from reproduce.measures.lineage import has_its_runs
+from reproduce.measures.integrity import has_its_runs
 from reproduce.measures.logs import curves
 from reproduce.measures.pixels import count_salient
 from reproduce.measures.runs import file_digests

@@ -7,8 +7,8 @@ import pandas as pd
 
 from analysis.blind import BlindPlay, blind_on, blind_scores
 from analysis.intervals import mean_interval
-from analysis.play import Act, action_count, task_returns
 from analysis.robustness import procgen_returns
+from analysis.runs.play import Act, action_count, task_returns
 
 
 def blind_returns(

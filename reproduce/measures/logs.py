@@ -1,6 +1,5 @@
 """A run's learning curves and final scores."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import pandas as pd
 
 from analysis.evaluate import final_episodes
 from analysis.files import read_json
-from analysis.scoring.episodes import final_returns, mean_curves, read_episodes
+from analysis.runs.episodes import final_returns, mean_curves, read_episodes
 from reproduce.model.jobs import Measurement, Run
 
 SCORE_KINDS = ["scores", "played_scores"]
@@ -30,20 +29,6 @@ def played_scores(run: Path, cuda: bool) -> pd.DataFrame:
 def scores_of(run: Run) -> Measurement:
     """A pixel run's closing evaluation. Where it has none, its weights play one."""
     return Measurement(scores if run.args.final_episodes else played_scores, (run,))
-
-
-def or_stored(job: Measurement, results: Path) -> Measurement:
-    """`job`; or if its weights are not here to be played, a stored score of training episodes."""
-    if job.function is not played_scores:
-        return job
-    stored = replace(job, function=scores)
-    is_here = job.mark(results).exists() or job.after[0].mark(results).exists()
-    return stored if stored.mark(results).exists() and not is_here else job
-
-
-def scores_training(job: Measurement) -> bool:
-    """Whether this is such a score, of a run's last 100 training episodes."""
-    return job.function is scores and bool(job.env_id) and not job.after[0].args.final_episodes
 
 
 def was_stopped(about: dict[str, Any]) -> bool:

@@ -41,8 +41,8 @@ def pendulum_floors(student: Path, experts: Path, cuda: bool) -> pd.DataFrame:
     for expert in load_pendulum_agents(experts):
         seed, (level,) = expert.seed, expert.levels
         if level <= 2:
-            weights = StackedC51(1).initialise([np.random.default_rng([7, seed, level])])
-            untrained = PendulumAgent(weights.state_dict(), seed, [level])
+            network = StackedC51(1).initialise([np.random.default_rng([7, seed, level])])
+            untrained = PendulumAgent(network, seed, [level])
             agents = {"expert": expert, "student": students[seed], "untrained": untrained}
             states = pendulum_states(level)
             tables.append(beside_floors(agents, states, states).assign(seed=seed, level=level))

@@ -21,9 +21,9 @@ from analysis.agents import (
 )
 from analysis.embeddings import embed
 from analysis.files import read_config, read_weights
-from analysis.modules import device_of
-from analysis.play import task_returns
+from analysis.networks.modules import device_of
 from analysis.robustness import procgen_returns
+from analysis.runs.play import task_returns
 from analysis.separability import accuracy_on_all_features, separability
 from analysis.states import draw_distinct, load_states, play, play_states
 from analysis.triplets import held_out_share, ranked_share
@@ -135,13 +135,10 @@ def level_returns(
     With `draws`, it plays that many episodes in all, on random ones of the consecutive `levels`.
     """
     agent, rng = load_pixel_agent(run, cuda=cuda), np.random.default_rng(0)
-
-    def q_values(observations: np.ndarray) -> torch.Tensor:
-        return agent(torch.from_numpy(observations).to(device_of(agent)))
-
     policy = partial(agent.act, rng)
     if epsilon is not None:
-        policy = partial(epsilon_greedy, q_values, agent.task["actions"], epsilon, rng=rng)
+        device, actions = device_of(agent), agent.task["actions"]
+        policy = partial(epsilon_greedy, agent, device, actions, epsilon, rng=rng)
     if draws:
         among = {"start_level": levels[0], "num_levels": len(levels)}
         drawn = task_returns(policy, agent.task, draws, [0, 4, 4], **among)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.files import digest_of, read_config, read_json, read_versioned
-from analysis.versions import describe, kept_script
+from analysis.runs.versions import code_digest, kept_script
 
 WEIGHTS = "model.safetensors"
 ATTEMPTS = ".attempts.json"  # The runner's record of the commit and the hardware of each attempt.
@@ -15,21 +15,17 @@ def file_digests(folder: Path) -> dict[str, str]:
     return {file.name: digest_of(file) for file in files if file.exists()}
 
 
-def scripts_of(run: dict[str, Any]) -> set[str]:
-    """The digests of the files that began and resumed a run, from its description."""
-    return {attempt["script_sha256"] for attempt in [run, *run.get("resumes", [])]}
-
-
 def describe_training(folder: Path) -> dict[str, Any]:
     """Of a run, finished or not: its settings, its result, and the code that trained it."""
     config, result = read_config(folder), folder / "result.json"
     about = {key: value for key, value in config.items() if key not in ("args", "format_version")}
     about |= read_json(result) if result.exists() else {}
     about.pop("statements", None)
-    about["script_code"] = {}
-    for sha256 in scripts_of(about):
-        if (kept := kept_script(folder.parent.parent, about["algorithm"], sha256)).exists():
-            about["script_code"][sha256] = describe(kept.read_bytes()).code
+    if "version" not in about:  # Its code is known only by the files that began and resumed it.
+        about["script_code"] = {}
+        for sha256 in {x["script_sha256"] for x in [about, *about.get("resumes", [])]}:
+            if (kept := kept_script(folder.parent.parent, about["algorithm"], sha256)).exists():
+                about["script_code"][sha256] = code_digest(kept.read_bytes())
     return about
 
 

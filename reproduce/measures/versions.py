@@ -1,24 +1,17 @@
-"""Which version of the code made a measurement, and whether today's would give the same numbers.
+"""Which version a measurement's code counts as, by the same rule as a script's.
 
-A version is a digest of a measuring function and of all that it uses in analysis/ and in this
-folder. versions.json lists, for each function, the released versions and today's, which measure
-alike.
+Its code is the measuring function and all that it uses in analysis/ and in this folder.
 """
 
 import ast
 import inspect
 import sys
-import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from analysis.files import read_json, write_json
-from analysis.versions import digest
-
-ALIKE = Path(__file__).with_suffix(".json")
-UNDATED = "undated"  # Stands for the version in a measurement that names none.
+from analysis.runs.versions import TABLE, digest
 
 
 def measures(thing: Any) -> bool:
@@ -39,31 +32,29 @@ def used_by(tree: ast.AST, scope: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 @cache
-def version(function: Callable[..., Any]) -> str:
+def definitions(module: str) -> dict[str, ast.stmt]:
+    tree = ast.parse(Path(str(sys.modules[module].__file__)).read_bytes())
+    return {x.name: x for x in tree.body if isinstance(x, ast.FunctionDef | ast.ClassDef)}
+
+
+@cache
+def code_digest(function: Callable[..., Any]) -> str:
     parts, waiting = dict[str, ast.stmt](), [function]
     while waiting:
         thing = inspect.unwrap(waiting.pop())
-        if (key := f"{thing.__module__}.{thing.__qualname__}") in parts:
+        if (key := f"{thing.__module__}.{thing.__name__}") in parts:
             continue
-        parts[key] = ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0]
+        parts[key] = definitions(thing.__module__)[thing.__name__]
         for name, value in used_by(parts[key], vars(sys.modules[thing.__module__])):
             if callable(value) and measures(value):
                 waiting.append(value)
-            elif isinstance(value, int | float | str | tuple | list | dict):
+            elif isinstance(value, int | float | str | tuple | list | dict) and value is not TABLE:
                 parts[name] = ast.Assert(ast.Constant(repr(value)))
     return digest([parts[key] for key in sorted(parts)])
 
 
-def alike(kind: str, one: str, other: str) -> bool:
-    return one == other or {one, other} <= set(read_json(ALIKE).get(kind, ()))
-
-
-def enter(functions: Iterable[Callable[..., Any]]) -> None:
-    """State that today's measuring code gives the numbers that its listed versions gave."""
-    table = read_json(ALIKE)
-    for function in functions:
-        listed = table.setdefault(function.__name__, [])
-        if version(function) not in listed:
-            listed.append(version(function))
-            print(f"{function.__name__} is stated to measure as it did")
-    write_json(ALIKE, dict(sorted(table.items())))
+def version(function: Callable[..., Any]) -> str:
+    """What a measurement stores of its code: "version N", or the digest of any other code."""
+    entry = TABLE["measurements"].get(function.__name__, {})
+    own = code_digest(function)
+    return f"version {entry['VERSION']}" if own == entry.get("digest") else own

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable
-from copy import copy
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.versions import revision
+from reproduce.migrations import released
 from reproduce.model.scripts import SCRIPTS, Script
 
 # Stands in `Args.experts` until the results folder is known.
@@ -37,7 +36,7 @@ class Run:
 
     @classmethod
     def of(cls, args_class: Any, after: tuple["Run", ...] = (), **flags: Any) -> "Run":
-        """How a target declares a run, so that `as_recorded` can tell its flags from defaults."""
+        """How a target declares a run."""
         return cls(args_class(**flags), after, stated=flags)
 
     @property
@@ -108,7 +107,8 @@ class Run:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """What its name is made of: the flags that affect its result, with experts by name."""
-        settings, omitted = {}, self.script.omitted
+        settings = {} if self.script.edit else released.name_settings(self.algorithm)
+        omitted = self.script.omitted
         for name in self.script.defaults:
             value = vars(self.args).get(name)
             idle = value == omitted[name] if name in omitted else value is None or value is False
@@ -120,19 +120,18 @@ class Run:
 
     @cached_property
     def name(self) -> str:
-        edit = self.script.edit or revision(self.algorithm, vars(self.args))
+        edit = self.script.edit or released.name_suffix(self.algorithm, vars(self.args))
+        if not self.script.edit and (self.script.version or 1) > 1:
+            edit = f"version {self.script.version}"
         digest = short_digest([self.algorithm, self.settings, *filter(None, [edit]), *self.inputs])
         game = self.env_id if self.algorithm in SCRIPTS else None
         return "-".join(filter(None, [self.algorithm, game, f"seed{self.args.seed}", digest]))
 
     @cached_property
     def as_recorded(self) -> "Run":
-        """This run as the kit's own script declares it, whatever has been edited in algos/."""
-        args, script = copy(self.args), self.script.unedited
-        if self.script.edit:
-            vars(args).update(script.entered_defaults(self.env_id) | self.stated)
-            args.__post_init__()
-        return Run(args, tuple(expert.as_recorded for expert in self.after), copy=script)
+        """This run under the name that our own code gives it, whatever is edited in algos/."""
+        after = tuple(expert.as_recorded for expert in self.after)
+        return replace(self, after=after, copy=self.script.unedited)
 
     def folder(self, results: Path) -> Path:
         return results / "runs" / self.name
@@ -143,17 +142,17 @@ class Run:
 
     def flags(self, results: Path, cuda: bool) -> list[str]:
         values = asdict(self.args) | {"run_dir": self.folder(results)}
-        values |= {"cuda": cuda, "require_cuda": cuda}
-        # Whatever began a run of this name learnt the same, so its checkpoint may be resumed.
-        values["allow_edited_script"] = True
+        values["cuda"] = cuda
         if self.after:
             values["experts"] = tuple(expert.folder(results) for expert in self.after)
         flags, defaults = [], {flag.name: flag.default for flag in fields(self.args)}
         for name, value in values.items():
             flag = name.replace("_", "-")
+            if value == defaults[name]:
+                continue  # A method may hide a flag.
             if isinstance(value, bool):
                 flags.append(f"--{flag}" if value else f"--no-{flag}")
-            elif value is not None or defaults[name] is not None:
+            else:
                 flags += [f"--{flag}", *map(str, value if isinstance(value, tuple) else [value])]
         return flags
 

@@ -1,5 +1,6 @@
 """One record for each training script: all that `reproduce` needs to know of it."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
@@ -18,14 +19,14 @@ from algos import (
     rainbow_cssc,
     rainbow_expert,
 )
-from analysis import versions
 from analysis.files import write_atomically
+from analysis.networks.rebuild import base_script
+from analysis.runs import versions
+from reproduce.migrations import released
 from reproduce.model.request import game_name
 
 # The flags that change nothing in what a run learns.
-NOT_SETTINGS = {"run_dir", "exp_name", "track", "wandb_project_name", "wandb_entity"}
-NOT_SETTINGS |= {"cuda", "require_cuda", "compile", "cuda_graphs", "cudnn_benchmark"}
-NOT_SETTINGS |= {"act_on_host", "checkpoint_seconds", "allow_edited_script", "keep_checkpoint"}
+NOT_SETTINGS = ppo_cssc.NOT_SETTINGS | released.NOT_SETTINGS
 
 
 def mode_of(env_id: str) -> str:
@@ -68,8 +69,6 @@ class Script:
     # What names its runs. A name leaves out the flags that are off, and those at these values,
     # which the script had before they were flags.
     omitted: Mapping[str, Any] = field(default_factory=dict)
-    # A game for each column of the table from which its `Args` fills in defaults.
-    columns: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -83,35 +82,37 @@ class Script:
     def defaults(self) -> dict[str, Any]:
         return defaults_of(self.module.Args)
 
+    @property
+    def version(self) -> int | None:
+        """None for a copy of a script from before `VERSION`."""
+        return getattr(base_script(self.module), "VERSION", None)
+
+    @cached_property
+    def sha256(self) -> str:
+        """Of the file that has `train`, by which a run folder knows its script."""
+        base = base_script(self.module)
+        source = self.source if base is self.module else Path(str(base.__file__)).read_bytes()
+        return hashlib.sha256(source).hexdigest()
+
     @cached_property
     def edit(self) -> str:
-        """A digest of its code. Empty if that is known to learn what the released script did."""
-        code = versions.describe(self.source).code
-        return "" if code == versions.table().get(self.name, {}).get("code") else code
+        """A digest of its code. Empty if that is ours, which then counts as its `version`."""
+        code = versions.code_digest(self.source)
+        ours = [versions.TABLE["scripts"].get(self.name), *released.script_entry(self.name, "code")]
+        if (base := base_script(self.module)) is not self.module:  # A method.
+            own = replace(self, module=base, source=Path(str(base.__file__)).read_bytes())
+            return f"{code} on {own.edit or f'version {own.version}'}"
+        return "" if code in ours else code
 
     @cached_property
     def unedited(self) -> "Script":
-        """With the code and the defaults that were last entered in the table."""
         script = replace(self)
-        vars(script).update(edit="", defaults=versions.table()[self.name]["defaults"])
+        vars(script)["edit"] = ""
         return script
-
-    def filled_defaults(self) -> dict[str, dict[str, Any]]:
-        """By mode, the defaults that depend on the game."""
-        unset, filled = [name for name, value in self.defaults.items() if value is None], {}
-        for game in self.columns:
-            args = self.module.Args(env_id=game)
-            filled[mode_of(game)] = {name: getattr(args, name) for name in unset}
-        return filled
-
-    def entered_defaults(self, env_id: str | None) -> dict[str, Any]:
-        """On this game, as the table has them."""
-        entry = versions.table()[self.name]
-        return dict(entry["defaults"] | entry.get("filled", {}).get(mode_of(env_id or ""), {}))
 
     def frozen(self, results: Path) -> Path:
         """The file that jobs run: a copy, which stays in the results folder."""
-        file = versions.kept_script(results, self.name, versions.describe(self.source).sha256)
+        file = versions.kept_script(results, self.name, hashlib.sha256(self.source).hexdigest())
         if not file.exists() or file.read_bytes() != self.source:
             file.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(file, lambda path: path.write_bytes(self.source))
@@ -125,8 +126,7 @@ def procgen_levels(args: Any) -> range:
 
 
 ATOMS = {"n_atoms": 51, "v_min": -10, "v_max": 10}
-MODES = ("BigfishEasy-v0", "BigfishHard-v0", "Pong-v5")
-FAST_PATHS = ("compile", "cuda_graphs", "cudnn_benchmark")
+FAST_PATHS = ("compile",)
 
 RECORDS = [
     Script(
@@ -156,9 +156,8 @@ RECORDS = [
         levels=lambda args: () if args.level is None else (args.level,),
         saves_states=True,
         switches=("full_bfloat16",),
-        fast_paths=(*FAST_PATHS, "act_on_host"),
+        fast_paths=FAST_PATHS,
         omitted=ATOMS,
-        columns=MODES,
     ),
     Script(
         distill_amn,
@@ -182,7 +181,6 @@ RECORDS = [
         switches=("shuffle_behaviours", "full_bfloat16"),
         fast_paths=FAST_PATHS,
         omitted=ATOMS | {"tau": 1.0, "prioritized_replay_eps": 1e-10},
-        columns=MODES,
     ),
     Script(
         ppo_cssc,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from matplotlib.figure import Figure
 
-from analysis.text import for_markdown
+from analysis.output.text import for_markdown
 from reproduce.model.claims import Comparison, Verdict
 from reproduce.model.power import power
 from reproduce.model.target import PAPERS, Target

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis import style
+from analysis.output import style
 from reproduce.model.claims import FEWEST_UNITS, Claim, Comparison
 from reproduce.model.target import PAPERS
 from reproduce.output.outcome import Outcome

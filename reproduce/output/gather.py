@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from analysis.files import read_json
-from reproduce.measures import lineage, logs, store
+from reproduce.measures import integrity, logs, store
 from reproduce.measures.runs import damage
 from reproduce.model.jobs import Measurement
 from reproduce.model.target import Need
@@ -35,17 +34,11 @@ def task_names(frame: pd.DataFrame, job: Measurement) -> Any:
 
 
 def what_is_wrong(job: Measurement, results: Path) -> list[str]:
-    remakeable = lineage.has_its_runs(job, results)
+    remakeable = integrity.has_its_runs(job, results)
     if not job.mark(results).exists():
         folders = [run.folder(results) for run in job.after] if remakeable else []
         return [message for folder in folders if (message := damage(folder))]
-    if not (fault := lineage.fault(job, results)):
-        if logs.scores_training(job) and logs.was_stopped(read_json(job.mark(results))):
-            return [
-                f"{job.name} is of the training episodes of a run that was stopped, which biases "
-                f"it. Copy {job.after[0].name} into runs/, so that its weights are played, or "
-                f"delete {job.name}.json to train it again"
-            ]
+    if not (fault := integrity.fault(job, results)):
         return []
     if remakeable:
         return [f"{fault}. The command below measures it again"]
@@ -62,8 +55,6 @@ def gather(needs: list[Need], results: Path) -> Gathered:
         frame, about = store.read(job.mark(results))
         found.append(need)
         made[job.name] = job, about
-        if logs.scores_training(job):
-            frame = frame.assign(split="final_train")
         if job.env_id and job.function in (logs.curves, logs.last_episodes):
             frame = frame.assign(stopped=logs.was_stopped(about))
         # A pendulum run holds a block of seeds, of which fewer may be wanted.

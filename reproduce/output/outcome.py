@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from reproduce.measures import lineage, logs, store
+from reproduce.measures import integrity, logs, store
 from reproduce.model.claims import Claim, Verdict, judge
 from reproduce.model.frames import where
 from reproduce.model.power import power
@@ -40,7 +40,7 @@ class Outcome:
         self.found, self.faults = self._own.found, self._own.faults + checked.faults
         self._unchecked = len(checks) - len(checked.found)
         made = self._own.made + checked.made
-        self.mixed = lineage.mixed(made, results)
+        self.mixed = integrity.mixed(made, results)
         self._unplayed = {job.after[0].name for job, _ in made if logs.scores_training(job)}
         self._one_step = degenerate.one_step_levels(self._own.data, made)
         self.data = degenerate.without_levels(self._own.data, self._one_step)

@@ -10,7 +10,7 @@ import jinja2
 from markdown import markdown
 
 from analysis.files import write_atomically
-from analysis.text import for_markdown
+from analysis.output.text import for_markdown
 from reproduce.model.jobs import unfinished
 from reproduce.model.request import SCALES, Request
 from reproduce.model.target import Target

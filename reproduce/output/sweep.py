@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from algos.rainbow_cssc import all_levels
-from analysis.play import is_atari
+from analysis.runs.play import is_atari
 from analysis.scoring.games import title_of
 from analysis.scoring.tidy import BLIND_COLUMNS, RUN, logged_curves, logged_scores, tidy
 from analysis.scoring.write_up import WriteUp

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from analysis.intervals import Interval
-from analysis.latex import latex_table
-from analysis.text import csv_text, for_markdown, markdown_table
+from analysis.output.latex import latex_table
+from analysis.output.text import csv_text, for_markdown, markdown_table
 from reproduce.model.table import Published, Table
 
 

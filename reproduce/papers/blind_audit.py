@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from analysis.intervals import Interval
-from reproduce.measures import lineage, store
+from reproduce.measures import integrity, store
 from reproduce.measures.blind import blind_by_game, blind_by_level
 from reproduce.model.jobs import Measurement
 from reproduce.model.table import Published, Table
@@ -90,7 +90,7 @@ def measurements() -> list[Measurement]:
 
 
 def fault(job: Measurement, folder: Path) -> str | None:
-    return lineage.fault(job, folder) if job.mark(folder).exists() else f"{job.name} is missing"
+    return integrity.fault(job, folder) if job.mark(folder).exists() else f"{job.name} is missing"
 
 
 def faults(folder: Path = store.RECORDED) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from algos.rainbow_cssc import all_levels
-from analysis.play import is_atari
+from analysis.runs.play import is_atari
 from analysis.scoring.games import normalised_score
 from reproduce.measures.blind import blind_returns
 from reproduce.measures.logs import scores_of

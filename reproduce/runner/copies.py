@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from analysis.files import digest_of, read_file, stop
-from analysis.networks import run_script
+from analysis.networks.rebuild import run_script
 from reproduce.model.scripts import SCRIPTS, Script, record_for_copy
 
 

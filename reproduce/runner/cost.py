@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from analysis import evaluate
 from analysis.files import read_config, read_file
-from analysis.play import is_atari
+from analysis.runs.play import is_atari
 from reproduce.measures import logs
 from reproduce.measures.store import RECORDED
 from reproduce.model.jobs import Job, Measurement, Run

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from analysis.files import stop
-from analysis.play import is_atari
+from analysis.runs.play import is_atari
 from reproduce.measures.runs import ATTEMPTS
 from reproduce.model.jobs import Job, Run, unfinished
 from reproduce.runner import placement, qt, signals
@@ -41,7 +41,12 @@ def thread_variables(threads: int) -> dict[str, str]:
     pools = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS")
     variables = dict.fromkeys(pools, str(threads)) | {"OPENBLAS_NUM_THREADS": "1"}
     # By default an idle thread spins for so long that it starves one whose core is busy.
-    return variables | {"GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "1000")}
+    variables["GOMP_SPINCOUNT"] = os.environ.get("GOMP_SPINCOUNT", "1000")
+    # glibc otherwise hands freed activations back, and every update faults them in again.
+    return variables | {
+        "MALLOC_TRIM_THRESHOLD_": "2147483647",
+        "MALLOC_MMAP_THRESHOLD_": "33554432",
+    }
 
 
 def requests(jobs: list[Job], each: dict[str, placement.Needs], machine: Machine) -> dict[str, Any]:

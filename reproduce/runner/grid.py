@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 
 import tyro
 
-from algos import ppo_cssc_gym
 from algos.rainbow_cssc import resolve_env_id
 from analysis.files import digest_of, read_weights, stop
+from analysis.networks.rebuild import base_script
 from reproduce.measures.runs import WEIGHTS
 from reproduce.model.jobs import Run
 from reproduce.model.request import Request
 from reproduce.model.scripts import NOT_SETTINGS, Script
 from reproduce.runner.scale_flags import scale_flags, warn_of_overridden_defaults
+from reproduce.runner.task_code import task_digest
 
 THE_RUNNERS = {"seed": "--seeds", "repetitions": "--seeds", "run_dir": "--results"}
-THE_RUNNERS |= {"cuda": "--device", "require_cuda": "--device"}
+THE_RUNNERS |= {"cuda": "--device"}
 TASK_FLAGS = ("env_id", "env_kwargs", "level", "levels")
 Values = dict[str, list[list[str]]]  # By flag, each value as the words that the script would take.
 
@@ -128,8 +129,7 @@ def parse(script: Script, words: list[str]) -> Any:
             return tuple(map(absolute, value))
         return value.expanduser().resolve() if isinstance(value, Path) else value
 
-    parser = vars(script.module).get("parse_args")  # A copy need keep only `Args` of ours.
-    args = parser(words) if parser else tyro.cli(script.module.Args, args=words, prog=script.name)
+    args = tyro.cli(script.module.Args, args=words, prog=script.name)
     return replace(args, **{flag.name: absolute(getattr(args, flag.name)) for flag in fields(args)})
 
 
@@ -137,18 +137,20 @@ def tasks_of(run: Run) -> list[dict[str, Any]]:
     """Outside the pendulum. A sweep's student has folders for its experts."""
     if run.role == "student":
         return [task for expert in run.args.experts for task in read_weights(expert).about["tasks"]]
-    return run.tasks if run.script.world == "pixels" else [run.script.module.gym_task(run.args)]
+    return (
+        run.tasks
+        if run.script.world == "pixels"
+        else [base_script(run.script.module).gym_task(run.args)]
+    )
 
 
 def task_code(run: Run) -> Any:
     """A digest of the user's own code in a Gymnasium run's tasks. It also checks that they open."""
-    script, tasks = run.script.module, tasks_of(run)
+    script, tasks = base_script(run.script.module), tasks_of(run)
     modules = run.args.modules if run.role == "student" else run.args.env_id.split(":")[:-1]
-    if "task_digest" not in vars(script):  # The copy opens its tasks in its own way.
-        return ppo_cssc_gym.task_digest(tasks, modules)
     for task in tasks:
         script.FlatEnvs(task, 1, [0], modules).close()
-    return script.task_digest(tasks, modules)
+    return task_digest(tasks, modules)
 
 
 def checked_inputs(run: Run) -> list[str]:

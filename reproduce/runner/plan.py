@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from reproduce.measures.lineage import of_other_code
 from reproduce.model.jobs import Job, Measurement, Run, in_order
 from reproduce.model.request import spans
 from reproduce.runner.cost import duration, estimate, summary, with_experts
@@ -64,8 +63,6 @@ def describe_plan(wanted: Sequence[Measurement], results: Path, machine: Machine
         rows.append([name, game, *levels_and_seeds(jobs), steps, *counts, time, memory])
     header = ["job", "game", "levels", "seeds", "agent steps", "done", "to do", "time", "memory"]
     text = [cost_here(to_do, machine)]
-    for reason in dict.fromkeys(of_other_code(wanted, results).values()):
-        text.append(f"{reason}, so it counts as to do, with all that rests on it.")
     if not machine.tuning.seconds:
         text.append("`make doctor` measures this machine's speeds.")
     if machine.gpu_trouble:

@@ -11,8 +11,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from analysis.play import is_atari
-from reproduce.measures.logs import or_stored
+from analysis.runs.play import is_atari
 from reproduce.model.jobs import Job, Measurement, Run, in_order, unfinished
 from reproduce.model.request import Request, game_name
 
@@ -51,8 +50,7 @@ def takes_bfloat16(plain: list[Measurement], request: Request, results: Path) ->
     asked = request.bfloat16 if is_small(plain) else request.bfloat16_everywhere
     if not results.is_dir():
         return asked
-    lower = [or_stored(measured_in_bfloat16(job), results) for job in plain]
-    plain = [or_stored(job, results) for job in plain]
+    lower = [measured_in_bfloat16(job) for job in plain]
     if is_trained(lower, results):
         return True
     if request.only_float32 or has_results(plain, results):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reproduce.measures import lineage, logs
+from reproduce.measures import integrity, logs
 from reproduce.model.jobs import Measurement, Run
 from reproduce.runner.methods import Cells
 from reproduce.runner.precision import repetition, run_in_bfloat16
@@ -16,7 +16,7 @@ def folder_of(job: Measurement, results: Path, recorded: Path | None) -> Path:
     """`recorded`, if that has a sound `job` and `results` has neither it nor its run."""
     is_here = job.mark(results).exists() or any(run.mark(results).exists() for run in job.after)
     if recorded and not is_here and job.mark(recorded).exists():
-        return results if lineage.fault(job, recorded) else recorded
+        return results if integrity.fault(job, recorded) else recorded
     return results
 
 

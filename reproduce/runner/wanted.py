@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from reproduce.measures.lineage import fault, has_its_runs, of_other_code
-from reproduce.measures.logs import or_stored
-from reproduce.measures.migrate import migrate
+from reproduce.measures.integrity import fault, has_its_runs
+from reproduce.migrations.measurements import migrate
 from reproduce.model.jobs import Job, Measurement, in_order
 from reproduce.model.request import Request
 from reproduce.model.target import Need, Target
@@ -37,8 +36,6 @@ def wanted_by(target: Target, request: Request, results: Path = NOWHERE) -> Want
     uses_blind_play = target.tables or target.claims or target.draws_blind_play
     if uses_blind_play and not target.measures_blind_play:
         checks = list(blind_check.checks(needs, request))
-    for need in needs + checks:
-        need.measurement = or_stored(need.measurement, results)
     return Wanted(needs, checks)
 
 
@@ -58,5 +55,5 @@ def to_remake(wanted: Sequence[Measurement], results: Path) -> list[Measurement]
 
 
 def left_to_do(wanted: Sequence[Measurement], results: Path) -> list[Job]:
-    again = {job.name for job in [*to_remake(wanted, results), *of_other_code(wanted, results)]}
+    again = {job.name for job in to_remake(wanted, results)}
     return in_order(wanted, lambda job: job.name in again or not job.mark(results).exists())

@@ -8,7 +8,7 @@ import pytest
 
 from algos import ppo_cssc, rainbow_cssc, rainbow_expert
 from algos.rainbow_cssc import Games, resolve_env_id
-from analysis.play import task_returns
+from analysis.runs.play import task_returns
 from tests.support import SCRIPTS, scripted, short_expert, task
 
 

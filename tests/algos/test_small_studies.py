@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from torch.utils._pytree import tree_leaves
 
 from algos import distill_amn, rainbow_cssc
-from analysis.scoring.episodes import read_episodes
+from analysis.runs.episodes import read_episodes
 from tests.support import SCRIPTS, result, tiny_settings, watch_updates
 
 every_script = pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import shutil
 
 import safetensors.torch
 
-from analysis.cli import run_command
 from analysis.files import digest_of, read_json, read_weights
+from analysis.output.cli import run_command
 from tests.support import ROOT
 
 

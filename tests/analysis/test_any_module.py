@@ -11,11 +11,11 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import TransformObservation
 from torch import nn
 
-from analysis import play
 from analysis.agents import features_and_actions
 from analysis.importance import gradient_importance
 from analysis.policy import Policy
 from analysis.robustness import gym_returns, pendulum_returns
+from analysis.runs import play
 from analysis.saliency import saliency_maps
 from analysis.states import gym_states
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from analysis.agents import load_gym_agent, load_pendulum_agents, load_pixel_agent
 from analysis.files import InputError, read_weights
-from analysis.networks import run_script
+from analysis.networks.rebuild import run_script
 from analysis.saliency import saliency_maps
 from analysis.states import load_states
 from tests.analysis.support import replaced, run

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from analysis.latex import for_latex, wrap
+from analysis.output.latex import for_latex, wrap
 from analysis.scoring.score_file import read_scores
 from analysis.scoring.write_up import WriteUp, as_latex
 

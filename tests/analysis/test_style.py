@@ -1,4 +1,4 @@
-from analysis import style
+from analysis.output import style
 
 
 def test_a_legend_that_is_wider_than_its_panel_is_not_cut_off():

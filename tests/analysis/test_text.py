@@ -3,7 +3,7 @@
 import markdown
 import pytest
 
-from analysis.text import for_csv, for_markdown
+from analysis.output.text import for_csv, for_markdown
 
 
 @pytest.mark.parametrize("text", ["a|b", "<b>", "*a* `b` _c_ d_e", "[a](b) [1, 2]", r"&lt; \|"])

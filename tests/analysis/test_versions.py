@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from analysis import versions
-from analysis.versions import code_label, describe, has_our_network, is_listed
+from analysis.runs import versions
+from analysis.runs.versions import code_label, describe, has_our_network, is_listed
 from tests.support import ROOT
 
 SCRIPT = '''"""A script."""

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from algos import ppo_cssc
-from analysis import style
+from analysis.output import style
 from reproduce.model.frames import per, present, unless_stopped, where
 from reproduce.model.jobs import Run
 from reproduce.model.request import Request, game_name

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from algos import distill_amn, ppo_cssc, rainbow_cssc, rainbow_expert
-from analysis import style
+from analysis.output import style
 from reproduce.measures import logs, pixels
 from reproduce.model.claims import Claim, Comparison
 from reproduce.model.frames import per, present, unless_stopped, where

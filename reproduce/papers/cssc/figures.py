@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis import style
+from analysis.output import style
 from reproduce.measures.logs import scores_of
 from reproduce.measures.pixels import principal_components
 from reproduce.model.claims import Claim

@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 from matplotlib.figure import Figure
 
-from analysis import style
+from analysis.output import style
 from reproduce.measures.logs import scores_of
 from reproduce.measures.pixels import ranked_triplets
 from reproduce.model.claims import Claim, Comparison

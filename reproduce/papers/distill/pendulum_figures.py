@@ -8,8 +8,8 @@ import pandas as pd
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
-from analysis import style
 from analysis.importance import GROUPS
+from analysis.output import style
 from reproduce.measures.logs import curves
 from reproduce.measures.pendulum import (
     VARIABLES,

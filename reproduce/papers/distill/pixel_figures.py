@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from analysis import style
+from analysis.output import style
 from analysis.scoring.games import RANGES
 from reproduce.measures.logs import curves, scores
 from reproduce.measures.pixels import level_returns, pixel_embedding, saliency_overlay

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from analysis import style
+from analysis.output import style
 from analysis.scoring.games import RANGES
 from reproduce.measures.pixels import level_returns
 from reproduce.model.claims import Claim, Comparison

@@ -15,7 +15,7 @@ import pytest
 
 from algos import ppo_cssc_gym
 from analysis.files import digest_of
-from analysis.scoring.episodes import read_episodes
+from analysis.runs.episodes import read_episodes
 from reproduce.cli import main
 from reproduce.model.scripts import SCRIPTS
 from reproduce.runner import complete

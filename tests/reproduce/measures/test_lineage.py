@@ -9,7 +9,7 @@ from analysis.intervals import mean_interval
 from reproduce.cli import main
 from reproduce.commands.record import measuring_functions
 from reproduce.measures import store, versions
-from reproduce.measures.lineage import fault, of_other_code
+from reproduce.measures.integrity import fault, of_other_code
 from reproduce.measures.runs import ATTEMPTS, describe_run
 from reproduce.model.jobs import Run, in_order
 from reproduce.model.request import Request
@@ -126,7 +126,7 @@ def test_what_is_damaged_or_stale_is_planned_and_measured_again(results, capsys)
 def test_an_edited_metric_has_another_version(monkeypatch, recorded, tmp_path):
     _, job = recorded
     monkeypatch.setattr("reproduce.measures.pendulum.separability", mean_interval)
-    monkeypatch.setattr("reproduce.measures.lineage.version", versions.version.__wrapped__)
+    monkeypatch.setattr("reproduce.measures.integrity.version", versions.version.__wrapped__)
     assert "the code of pendulum_separability has changed" in fault(job, tmp_path)
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from reproduce.cli import main
 from reproduce.measures import store
-from reproduce.measures.lineage import has_its_runs
+from reproduce.measures.integrity import has_its_runs
 from reproduce.model.frames import where
 from reproduce.model.request import Request
 from reproduce.output.outcome import Outcome

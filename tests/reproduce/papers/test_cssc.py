@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from algos import rainbow_cssc
-from analysis.versions import describe
+from analysis.runs.versions import describe
 from reproduce.measures import logs, store
 from reproduce.model.power import power
 from reproduce.model.request import Request

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from analysis.play import task_returns
+from analysis.runs.play import task_returns
 from reproduce.measures import store
 from reproduce.model.request import Request
 from reproduce.output.outcome import Outcome

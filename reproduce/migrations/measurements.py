@@ -8,8 +8,9 @@ import io
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -101,19 +102,40 @@ def converted(mark: Path, conversion: Conversion) -> Iterator[tuple[str, str, di
         yield f"{conversion.kind}-{short_digest([names, options])}", text, new
 
 
+def earlier_kinds(results: Path) -> Iterator[tuple[Path, Conversion]]:
+    for kind, conversion in CONVERSIONS.items():
+        for path in sorted(results.glob(f"measurements/{kind}-{'?' * 10}.json")):
+            yield path, conversion
+
+
+@contextmanager
+def converted_view(results: Path) -> Iterator[Path]:
+    """`results` as it will be once it is converted, for a command that must change no file."""
+    if not any(earlier_kinds(results)):
+        yield results
+        return
+    with TemporaryDirectory() as folder:
+        (Path(folder) / "measurements").mkdir()
+        for path in results.resolve().glob("measurements/*.*"):
+            Path(folder, "measurements", path.name).symlink_to(path)
+        for path in set(results.resolve().iterdir()) - {results.resolve() / "measurements"}:
+            Path(folder, path.name).symlink_to(path)
+        migrate(Path(folder))
+        yield Path(folder)
+
+
 def migrate(results: Path) -> None:
     """Convert whatever old kinds the folder holds, and move their files to replaced/."""
-    for kind, conversion in CONVERSIONS.items():
-        for mark in sorted(results.glob(f"measurements/{kind}-{'?' * 10}.json")):
-            if not os.access(mark.parent, os.W_OK):
-                stop(f"{results} is read-only, but {mark.name} has to be converted: use a copy")
-            try:
-                parts = list(converted(mark, conversion))
-            except (AttributeError, FileNotFoundError, KeyError, TypeError, ValueError):
-                warn(f"{mark.stem} is damaged: it is moved to replaced/, and is not used")
-                parts = []
-            for name, text, about in parts:
-                if not (new := mark.with_stem(name)).exists():
-                    store.write(new, text, about)
-            with suppress(FileNotFoundError):  # Another command may be converting it too.
-                store.set_aside(mark)
+    for mark, conversion in list(earlier_kinds(results)):
+        if not os.access(mark.parent, os.W_OK):
+            stop(f"{results} is read-only, but {mark.name} has to be converted: use a copy")
+        try:
+            parts = list(converted(mark, conversion))
+        except (AttributeError, FileNotFoundError, KeyError, TypeError, ValueError):
+            warn(f"{mark.stem} is damaged: it is moved to replaced/, and is not used")
+            parts = []
+        for name, text, about in parts:
+            if not (new := mark.with_stem(name)).exists():
+                store.write(new, text, about)
+        with suppress(FileNotFoundError):  # Another command may be converting it too.
+            store.set_aside(mark)

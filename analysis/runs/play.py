@@ -11,28 +11,27 @@ import torch
 
 from algos import confounders  # Importing it registers its tasks.
 from algos.ppo_cssc_gym import LONGEST_EPISODE, FlatEnvs
-from algos.rainbow_expert import Games
+from algos.rainbow_expert import PixelEnvs
 from analysis.files import InputError, script_refusals, warn
-from analysis.modules import measuring
+from analysis.networks.modules import measuring
 from analysis.policy import Agent, require_agent
 
 Act = Callable[[np.ndarray], np.ndarray]  # From a batch of observations to its actions.
 MOST_COPIES = 64  # Of a task at once, unless it has its own number of "copies".
 
 
-class GymGames(FlatEnvs):
-    """Copies of a Gymnasium task. As with `Games`, a step's `ended` lists the copies that did."""
+class GymEnvs(FlatEnvs):
+    """Copies of a Gymnasium task, whose episodes all end."""
 
     def __init__(self, task: dict[str, Any], count: int, seed: Sequence[int]) -> None:
         super().__init__(task, count, seed, [confounders.__name__, *task.get("modules", ())])
-        self.longest = self.time_limit or LONGEST_EPISODE
+        self.max_length = self.time_limit or LONGEST_EPISODE
 
     def step(self, actions: np.ndarray, ids: np.ndarray | None = None) -> Any:
-        ids = np.arange(len(self.observations)) if ids is None else ids
         step = super().step(actions, ids)
-        if not self.time_limit and any(length == self.longest for _, length in step.episodes):
-            warn(f"{self.task['name']} has no time limit: an episode was cut at {self.longest:,}")
-        return step._replace(ended=ids[step.ended])
+        if not self.time_limit and any(length == self.max_length for _, length in step.episodes):
+            warn(f"{self.task['name']} has no time limit: episodes end at {self.max_length:,}")
+        return step
 
 
 def is_atari(env_id: str) -> bool:
@@ -72,15 +71,15 @@ def generators_kept() -> Iterator[None]:
 def open_games(
     task: dict[str, Any], count: int, seed: Sequence[int], **options: int
 ) -> Iterator[Any]:
-    """Fresh `Games` or `GymGames`, with some options changed. No task is opened anywhere else."""
+    """New `PixelEnvs` or `GymEnvs`, with some options changed. No task opens anywhere else."""
     task = task | {"options": task["options"] | options}
     with script_refusals():
         if is_gym(task):
-            with generators_kept(), closing(GymGames(task, count, seed)) as games:
+            with generators_kept(), closing(GymEnvs(task, count, seed)) as games:
                 yield games
         else:
             require_plain_game(task)
-            yield Games(task, count, seed)  # Closing a pool frees nothing.
+            yield PixelEnvs(task, count, seed)  # Closing a pool frees nothing.
 
 
 def task_attribute(task: dict[str, Any], name: str) -> Any:
@@ -103,20 +102,24 @@ def observer(policy: Agent, task: dict[str, Any], **options: int) -> Act:
     require_agent(policy)
     with open_games(task, 1, [0], **options) as games, measuring(policy):
         space = games.pool.observation_space
-        if (count := policy(policy.observe(games.observations, space)).shape[1]) != games.actions:
-            raise InputError(f"`policy` has {count} actions, and {task['name']} {games.actions}")
+        if (
+            count := policy(policy.observe(games.observations, space)).shape[1]
+        ) != games.num_actions:
+            raise InputError(
+                f"`policy` has {count} actions, and {task['name']} {games.num_actions}"
+            )
     return lambda rows: policy.observe(rows, space)
 
 
 def action_count(task: dict[str, Any]) -> int:
     with open_games(task, 1, [0]) as games:
-        return games.actions
+        return games.num_actions
 
 
 def is_one_step_level(task: dict[str, Any], level: int, actions: int) -> bool:
     """Whether every action ends a Procgen level at once: some of Jumper's start at the goal."""
     with open_games(task, actions, [0], num_levels=1, start_level=level) as games:
-        return len(games.step(np.arange(actions)).ended) == actions
+        return bool(games.step(np.arange(actions)).dones.all())
 
 
 def task_episodes(
@@ -129,7 +132,7 @@ def task_episodes(
     with open_games(task, count, seed, **options) as games:
         while len(ids := np.flatnonzero(left)):
             step = games.step(policy(games.observations[ids]), ids)
-            left[step.ended] -= 1
+            left[ids] -= step.dones
             played += step.episodes
     return played
 

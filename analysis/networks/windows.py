@@ -15,13 +15,13 @@ from torch import Tensor, nn
 
 from algos import distill_amn
 from algos.rainbow_expert import ExpertNetwork
-from analysis.versions import network_is_unedited
+from analysis.runs.versions import is_unedited
 
 
 def suits_windows(network: nn.Module) -> bool:
     """This file spells out the expert's layers, so it must not be given edited ones."""
     scripts = {ExpertNetwork: "rainbow_expert", distill_amn.ExpertNetwork: "distill_amn"}
-    if type(network) not in scripts or not network_is_unedited(scripts[type(network)]):
+    if type(network) not in scripts or not is_unedited(scripts[type(network)]):
         return False
     layers = {type(layer) for layer in network.modules() if not list(layer.children())}
     known = layers <= {nn.ZeroPad2d, nn.Conv2d, nn.ReLU, nn.Flatten, nn.Linear}

@@ -1,0 +1,1 @@
+"""Rebuilds trained networks, and runs anyone's `torch.nn.Module`."""

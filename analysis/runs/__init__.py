@@ -1,0 +1,1 @@
+"""What a run logged, which code trained it, and playing its tasks again."""

@@ -1,0 +1,1 @@
+"""All that knows what earlier releases stored. Nothing else does."""
