@@ -13,7 +13,7 @@ from reproduce.measures.runs import WEIGHTS
 from reproduce.model.request import SCALES, Request
 from reproduce.model.target import Target
 from reproduce.output.outcome import Outcome, recorded_outcomes
-from reproduce.output.pages import PICTURES, expected_pages, small_png
+from reproduce.output.pages import PICTURES, RESULTS_PAGE, results_page, results_pictures
 from reproduce.papers import blind_audit
 from reproduce.papers.catalogue import TARGETS, require_games, select
 from reproduce.runner.complete import read_logs
@@ -78,18 +78,16 @@ def record_code() -> None:
 def record_pages() -> None:
     outcomes = recorded_outcomes()
     for name, outcome in outcomes.items():
-        if not outcome.is_sound:
+        if outcome.flaw:
             stop(f"the recorded {name} cannot be shown. {outcome.notes[0]}")
-    texts, drawings = expected_pages(ROOT, outcomes)
-    pictures = {file: small_png(draw) for file, draw in drawings.items()}
+    page, pictures = results_page(outcomes), results_pictures(outcomes)
     write_json(store.RECORDED / "verdicts.json", verdict_words(outcomes))
-    for page, text in texts.items():
-        page.write_text(text, "utf-8")
+    (ROOT / RESULTS_PAGE).write_text(page, "utf-8")
     (ROOT / PICTURES).mkdir(exist_ok=True)
-    for file in {*(ROOT / PICTURES).glob("*.png")} - pictures.keys():
+    for file in (ROOT / PICTURES).glob("*.png"):
         file.unlink()
-    for file, content in pictures.items():
-        file.write_bytes(content)
+    for name, content in pictures.items():
+        (ROOT / PICTURES / name).write_bytes(content)
 
 
 def main(

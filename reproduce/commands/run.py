@@ -25,7 +25,7 @@ from reproduce.runner.wanted import in_turn
 
 
 def show(targets: list[Target], request: Request, results: Path) -> list[str]:
-    """Write and then print the targets. Returns what is wrong with any unsound measurements."""
+    """Write and then print the targets. Returns what is wrong with any of their measurements."""
     with store.locked(results):
         outcomes = [Outcome(target, request, results) for target in targets]
         written = [outcome.write(results) for outcome in outcomes]

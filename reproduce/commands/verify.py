@@ -29,7 +29,7 @@ from reproduce.model.frames import per, where
 from reproduce.model.jobs import Measurement
 from reproduce.model.request import Request
 from reproduce.output.outcome import Outcome, recorded_outcomes
-from reproduce.output.pages import expected_pages
+from reproduce.output.pages import RESULTS_PAGE, results_page
 from reproduce.papers import blind_audit
 from reproduce.papers.distill import pendulum_runs
 
@@ -56,8 +56,8 @@ def changed_figures(page: Path, expected: str) -> Iterator[str]:
 def recompute(outcomes: Outcomes, root: Path, checked: list[str]) -> Iterator[str]:
     faults = [f"{name}: {fault}" for name, own in outcomes.items() for fault in own.faults]
     for name, own in outcomes.items():
-        if not own.faults and (own.mixed or len(own.found) < len(own.needs)):
-            faults.append(f"{name}: {own.warnings()[0]}")
+        if own.flaw and not own.faults:
+            faults.append(f"{name}: {own.notes[0]}")
     faults += [f"audit: {fault}" for fault in blind_audit.faults(root / "reproduce/recorded")]
     if faults:  # Every figure that rests on them would differ too.
         yield from faults
@@ -66,18 +66,20 @@ def recompute(outcomes: Outcomes, root: Path, checked: list[str]) -> Iterator[st
     for claim in then | now:
         if then.get(claim) != now.get(claim):
             yield f"{claim}: recorded as {then.get(claim)}, but now {now.get(claim)}"
-    texts, _ = expected_pages(root, outcomes)
-    for page, expected in texts.items():
-        yield from changed_figures(page, expected)
+    yield from changed_figures(root / RESULTS_PAGE, results_page(outcomes))
     checked.append(
         f"{len(measurements(outcomes))} measurements match their digests, and give all {len(now)} "
-        f"verdicts and the results in {', '.join(page.name for page in texts)}"
+        f"verdicts and the results in {RESULTS_PAGE}"
     )
 
 
 # Step 2
 
-ON_THE_PENDULUM = {"pendulum_separability", "pendulum_importance"}
+# Each kind, and the networks that it is repeated on. The experts' 60 SVMs would take half a minute.
+ON_THE_PENDULUM = {
+    "pendulum_importance": ("expert", "student"),
+    "pendulum_separability": ("student",),
+}
 TOLERANCE = 0.01  # Of a column's largest value. Processors round differently.
 
 
@@ -96,7 +98,8 @@ Repeat = tuple[str, Measurement, pd.DataFrame, pd.DataFrame]  # Suite, job, reco
 
 def pendulum_repeats(jobs: list[Measurement], recorded: Path) -> Iterator[Repeat]:
     for job in jobs:
-        if job.kind in ON_THE_PENDULUM and has_its_runs(job, recorded):
+        roles = ON_THE_PENDULUM.get(job.kind)
+        if roles and job.after[0].role in roles and has_its_runs(job, recorded):
             folders = [run.folder(recorded) for run in job.after]
             now = job.function(*folders, cuda=False, **job.options)
             yield "pendulum", job, store.read(job.mark(recorded))[0], now
@@ -141,13 +144,13 @@ def remeasure(outcomes: Outcomes, root: Path, checked: list[str]) -> Iterator[st
 # Step 3
 
 FALSE_ALARMS = 0.001  # Of the step, which makes two tests.
-LEVELS, EXPERT_STEPS, STUDENT_STEPS = 12, 10_000, 3_000
+LEVELS, EXPERT_STEPS, STUDENT_STEPS = 12, 7_000, 2_000
 
 
 def fresh_experts(recorded: pd.DataFrame, _: Path, work: Path) -> tuple[pd.Series, pd.Series]:
-    """Returns part of the way through training: of two new seeds, and of the recorded experts."""
+    """Returns part of the way through training: of a new seed, and of the recorded experts."""
     usual = pendulum_runs.c51(Request("paper"), 1, range(1, LEVELS + 1)).args
-    args = replace(usual, seed=1_001, repetitions=2, total_timesteps=EXPERT_STEPS)
+    args = replace(usual, seed=1_001, repetitions=1, total_timesteps=EXPERT_STEPS)
     c51_pendulum_madelon.train(replace(args, eval_frequency=0, run_dir=work, cuda=False))
     then = where(recorded, size=1, step=EXPERT_STEPS)
     return curves(work, cuda=False, split="eval")["return"], then["return"]

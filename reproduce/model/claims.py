@@ -34,7 +34,7 @@ class Comparison:
     margin: float | None = None
     one_sided: bool = False  # Only falling short by the margin counts.
     wins: bool = False  # Compare the share of `higher` above 0 with `lower`, leaving out ties.
-    excuse: str | None = None  # Why it is not tested, such as an arm that learnt nothing.
+    untested: str | None = None  # Why it is not tested, such as an arm that learnt nothing.
     role: Role = "decides"
     paper: float | None = None  # The same difference, from the paper's figures.
     strength: float = 1  # The share of that difference that agents as strong as ours would show.
@@ -78,7 +78,7 @@ class Comparison:
         return difference_interval(samples[0], samples[1], confidence)
 
     def verdict(self, confidence: float = 0.95) -> str:
-        if (interval := self.interval(confidence)) is None or self.excuse:
+        if (interval := self.interval(confidence)) is None or self.untested:
             return "not tested"
         if interval.n < FEWEST_UNITS:
             return "inconclusive"
@@ -89,32 +89,6 @@ class Comparison:
         if low < interval.low and interval.high < high:
             return "supported"
         return "contradicted" if interval.high < low or interval.low > high else "inconclusive"
-
-    def papers_size(self) -> str:
-        """The paper's difference, and whether it lies inside our interval; empty if it has none."""
-        if self.expected is None or (interval := self.interval()) is None:
-            return ""
-        text = f"the paper has {self.paper:+.4g}"
-        if self.strength != 1:
-            text += f", or {self.expected:+.3g} in proportion to our weaker agents"
-        if interval.n < 2 or interval.no_spread:
-            return text
-        inside = interval.low <= self.expected <= interval.high
-        return f"{text}, which is {'inside' if inside else 'outside'} our interval"
-
-    def __str__(self) -> str:
-        label = self.label if self.role == "decides" else f"beside it, {self.label}"
-        if (interval := self.interval()) is None:
-            return f"{label}: {'all are ties' if self.wins and self.higher.count() else 'not run'}"
-        if self.excuse:
-            return f"{label}: {self.excuse}"
-        text = f"{label}: {interval.text('+.4g')}"
-        if self.family > 1:
-            text += f", widened for {self.family} comparisons"
-        if self.margin is not None:
-            text += f", margin {'-' if self.one_sided else '±'}{self.margin:g}"
-        units = f"{interval.n} {self.higher.index.name}{'s' if interval.n > 1 else ''}"
-        return "; ".join(filter(None, [text, units, self.papers_size()]))
 
 
 Test = Callable[[pd.DataFrame], Iterable[Comparison]]
@@ -148,10 +122,9 @@ class Claim:
 class Verdict(NamedTuple):
     claim: Claim
     word: str
-    reasons: list[str]
-    qualifier: str = ""  # Follows the word, where it rests on less than the claim does.
+    qualifier: str = ""  # What the word rests on, or why the claim is not tested.
     parts: Sequence[Comparison] = ()
-    hindsight: str = ""  # The claim's, with the verdicts of its earlier rules.
+    earlier: Sequence[tuple[str, str]] = ()  # Each of the claim's earlier rules, and its word.
 
 
 def decide(parts: list[Comparison]) -> str:
@@ -165,30 +138,19 @@ def decide(parts: list[Comparison]) -> str:
     return "supported" if words == {"supported"} else "inconclusive"
 
 
-def with_hindsight(claim: Claim, data: pd.DataFrame) -> str:
-    if not claim.hindsight:
-        return ""
-    if not claim.earlier:
-        return f"Declared after seeing the data: {claim.hindsight}."
-    before = [f"{decide(list(test(data)))} {name}".strip() for name, test in claim.earlier.items()]
-    return (
-        f"Rule changed after seeing the data: {claim.hindsight}. "
-        f"By the earlier rule: {', '.join(before)}."
-    )
-
-
-def judge(claim: Claim, data: pd.DataFrame, excuse: str | None, small: bool = False) -> Verdict:
-    """`excuse` says why these runs cannot test the claim, if they cannot.
+def judge(claim: Claim, data: pd.DataFrame, untested: str | None, small: bool = False) -> Verdict:
+    """`untested` says why these runs cannot test the claim, if they cannot.
 
     Agents that are `small` beside the paper's can support it at their scale, but not contradict it.
     """
-    if excuse:
-        return Verdict(claim, "not tested", [excuse])
-    parts = list(claim.test(data))
-    reasons = [str(part) for part in parts] or ["its runs are not part of this request"]
+    if untested:
+        return Verdict(claim, "not tested", untested)
+    if not (parts := list(claim.test(data))):
+        return Verdict(claim, "not tested", "its runs are not part of this request")
     word, qualifier = decide(parts), ""
     if small and word == "contradicted" and not claim.is_ours:
-        word, qualifier = "inconclusive", " (small-scale evidence points the other way)"
+        word, qualifier = "inconclusive", "small-scale evidence points the other way"
     elif small and word != "not tested":
-        qualifier = " (small-scale evidence)"
-    return Verdict(claim, word, reasons, qualifier, parts, with_hindsight(claim, data))
+        qualifier = "small-scale evidence"
+    earlier = [(name, decide(list(test(data)))) for name, test in claim.earlier.items()]
+    return Verdict(claim, word, qualifier, parts, earlier)

@@ -19,7 +19,7 @@ def pooled(label: str, games: Mapping[str, Comparison]) -> Iterator[Comparison]:
 
     A game whose agents learnt nothing is not pooled, and keeps the claim from being supported.
     """
-    learnt = {game: part for game, part in games.items() if not part.excuse}
+    learnt = {game: part for game, part in games.items() if not part.untested}
     if len(learnt) < 2:
         yield from games.values()
         return
@@ -38,4 +38,4 @@ def pooled(label: str, games: Mapping[str, Comparison]) -> Iterator[Comparison]:
         strength=strength,
     )
     for part in games.values():
-        yield part if part.excuse else replace(part, role="refutes")
+        yield part if part.untested else replace(part, role="refutes")

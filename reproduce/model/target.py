@@ -45,7 +45,6 @@ class Target:
     real_from: str = "core"  # The smallest scale whose runs are long enough to test its claims.
     # The scales at which smaller agents than the paper's test them. Those cannot contradict it.
     small_at: Sequence[str] = ()
-    finding: Callable[[pd.DataFrame], str] | None = None  # The outcome, in a plain sentence.
     beside_recorded: bool = False  # A short run is shown with its recording.
     measures_blind_play: bool = False  # Otherwise that is added to its needs and its tables.
     draws_blind_play: bool = False  # A figure with no table or claim gets it only then.

@@ -88,7 +88,7 @@ def rows_of(outcomes: Iterable[Outcome]) -> dict[str, dict[str, Row]]:
     return groups
 
 
-def draw_bar(axes: Axes, y: float, ratio: tuple[float, ...], colour: str) -> None:
+def draw_interval(axes: Axes, y: float, ratio: tuple[float, ...], colour: str) -> None:
     mean, low, high = np.clip(ratio, -WIDEST, WIDEST)
     axes.plot([low, high], [y, y], color=colour, lw=1.6)
     axes.plot(mean, y, "o", color=colour, ms=4.5)
@@ -114,7 +114,7 @@ def draw_effects(outcomes: Iterable[Outcome]) -> Figure:
             axes.text(1.02, top + height / 2, reading(row), va="center", transform=beside)
             for place, ratio in enumerate(row.ratios):
                 offset = 0.2 * (place - (len(row.ratios) - 1) / 2)
-                draw_bar(axes, top + height / 2 + offset, ratio, colour)
+                draw_interval(axes, top + height / 2 + offset, ratio, colour)
             top += height
     for x, text, side, colour in (
         (0, "no effect", "right", "black"),

@@ -1,14 +1,7 @@
-"""Sentences on the runs behind a result: their hardware and their time."""
-
-from collections.abc import Sequence
+"""The hardware and the time of the runs behind a result."""
 
 from reproduce.output.gather import Gathered
 from reproduce.runner.cost import duration
-
-
-def some(names: Sequence[str], most: int = 8) -> str:
-    more = f", and {len(names) - most} more" if names[most:] else ""
-    return ", ".join(names[:most]) + more
 
 
 def hardware(gathered: Gathered) -> str:
@@ -19,13 +12,20 @@ def hardware(gathered: Gathered) -> str:
     return ", ".join(sorted(names))
 
 
-def provenance(gathered: Gathered) -> list[str]:
+def resources(gathered: Gathered) -> dict[str, str]:
+    """The times are processor times, summed over jobs."""
     runs = gathered.runs.values()
     if not runs:
-        return []
+        return {}
     training = sum(run["wall_seconds" if run["hardware"]["gpu"] else "cpu_seconds"] for run in runs)
     measuring = sum(about["cpu_seconds"] for _, about in gathered.made)
-    return [
-        f"Hardware: {hardware(gathered)}. Processor time, summed over jobs: "
-        f"{duration(training)} of training and {duration(measuring)} of measuring."
-    ]
+    return {
+        "Hardware": hardware(gathered),
+        "Training time": duration(training),
+        "Measuring time": duration(measuring),
+    }
+
+
+def provenance(gathered: Gathered) -> list[str]:
+    """The same, for a caption."""
+    return [f"{name}: {value}." for name, value in resources(gathered).items()]

@@ -2,28 +2,26 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import jinja2
 from markdown import markdown
+from matplotlib.figure import Figure
 
 from analysis.files import write_atomically
-from analysis.text import for_markdown
 from reproduce.model.jobs import unfinished
 from reproduce.model.request import SCALES, Request
 from reproduce.model.target import Target
-from reproduce.output.document import CONTEXT, QUESTION, Drawing, document, folded, title_of
+from reproduce.output.effects import draw_effects
 from reproduce.output.outcome import Outcome, recorded_outcomes
-from reproduce.output.pages import small_png
-from reproduce.output.scope import anchor
-from reproduce.output.tables import as_markdown
+from reproduce.output.pages import EFFECTS, PICTURES, page, picture_name, small_png
+from reproduce.output.render import render
 from reproduce.papers.catalogue import TARGETS
 from reproduce.runner.cost import Speeds, summary
 from reproduce.runner.wanted import wanted_by
 
-HERE = Path(__file__).parent
+ROOT = Path(__file__).parents[2]
 
 
 def begun_games(target: Target, request: Request, results: Path) -> Request:
@@ -42,53 +40,56 @@ def users_outcome(target: Target, request: Request, results: Path) -> Outcome:
         return outcome
     for scale in reversed(SCALES):
         other = begun_games(target, Request(scale), results)
-        marks = [need.measurement.mark(results) for need in wanted_by(target, other, results).needs]
-        if marks and all(mark.exists() for mark in marks):
+        files = [need.measurement.mark(results) for need in wanted_by(target, other, results).needs]
+        if files and all(file.exists() for file in files):
             return Outcome(target, other, results)
     return outcome
 
 
-def embedded(name: str, draw: Drawing) -> str:
-    return f"data:image/png;base64,{base64.b64encode(small_png(draw)).decode()}"
+def embedded(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def without_runs(outcome: Outcome, results: Path, speeds: Speeds) -> str:
-    """Folded away: what the paper claims and prints, and what it would cost to run."""
-    target = outcome.target
-    claims = [f"- {for_markdown(f'{c.wording} ({c.source})')}" for c in target.claims]
-    blocks = ["\n".join(claims), *map(as_markdown, outcome.tables)]
-    for request in dict.fromkeys([outcome.request, Request("paper")]):
-        if jobs := wanted_by(target, request, results).measurements:
-            cost = summary(unfinished(jobs, results), speeds)
-            blocks.append(f"`{target.command(request)}` {cost}")
-    return folded(f'<a id="{anchor(target)}"></a>{title_of(target)}', *blocks)
+def recorded_picture(name: str, draw: Callable[[], Figure | None]) -> str:
+    """The results page's. An installed package has no docs, and draws it again."""
+    file = ROOT / PICTURES / name
+    return embedded(file.read_bytes() if file.exists() else small_png(draw()))
+
+
+def picture(outcome: Outcome) -> str:
+    if outcome.request.recorded:
+        return recorded_picture(picture_name(outcome), outcome.figure)
+    return embedded(small_png(outcome.figure()))
 
 
 def as_html(text: str) -> str:
     html = markdown(text, extensions=["tables", "md_in_html"])
-    verdicts = "supported|contradicted|inconclusive|not tested"
-    return re.sub(f"<strong>({verdicts})</strong>", r'<b class="verdict \1">\1</b>', html)
+    verdict = "<td>(supported|contradicted|inconclusive|not tested)(?!,)"
+    html = re.sub(verdict, r'<td><b class="verdict \1">\1</b>', html)
+    return re.sub(r"(\[[-+]?[\d,.]+,) ", r"\1&nbsp;", html)  # No line breaks inside an interval.
 
 
 def write_report(request: Request, results: Path, speeds: Speeds) -> Path:
-    outcomes = {target.key: users_outcome(target, request, results) for target in TARGETS}
-    own = {key: outcome for key, outcome in outcomes.items() if outcome.found or outcome.faults}
+    requested = {target.key: users_outcome(target, request, results) for target in TARGETS}
+    recorded = recorded_outcomes()
+    sources = {"Recorded": recorded}
+    if own := {key: each for key, each in requested.items() if each.found or each.faults}:
+        sources["Yours"] = own
 
-    def not_run(targets: Sequence[Target]) -> str:
-        folds = (without_runs(outcomes[target.key], results, speeds) for target in targets)
-        return "\n\n".join(["### Not run, or needing no runs", *folds])
+    def costs(target: Target) -> dict[str, str]:
+        """By command: as requested, and at the paper's scale."""
+        return {
+            target.command(each): summary(unfinished(jobs, results), speeds)
+            for each in (request, Request("paper"))
+            if (jobs := wanted_by(target, each, results).measurements)
+        }
 
-    text = (HERE.parent / "papers" / "departures.md").read_text(encoding="utf-8")
-    departures = re.sub("^#", "##", text, flags=re.MULTILINE)
-    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(HERE), autoescape=True)
-    page = environment.get_template("report.html").render(
-        context=CONTEXT,
-        question=QUESTION,
-        results=as_html(document(recorded_outcomes(), embedded, own, not_run)),
-        departures=as_html(departures),
-        speeds=speeds,
-    )
+    effects = recorded_picture(EFFECTS, lambda: draw_effects(recorded.values()))
+    text = page("report.md", sources, effects, picture, requested=requested, costs=costs)
+    departures = (ROOT / "reproduce/papers/departures.md").read_text(encoding="utf-8")
+    text += "\n" + re.sub("^#", "##", departures, flags=re.MULTILINE)
+    html = render("report.html", body=as_html(text), speeds=speeds)
     path = results / request.folder() / "report.html"
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, lambda file: file.write_text(page, encoding="utf-8"))
+    write_atomically(path, lambda file: file.write_text(html, encoding="utf-8"))
     return path

@@ -1,31 +1,14 @@
-"""A result's scale, games, seeds and steps in words, and how they fall short of the paper's."""
+"""A result's scale, games, seeds and steps, and how they fall short of the paper's."""
 
-import textwrap
 from collections import defaultdict
 
 from reproduce.model.jobs import Run
 from reproduce.model.request import game_name, spans
-from reproduce.model.target import Need, Target, runs_of
+from reproduce.model.target import Need, runs_of
 
 
 def counted(count: int, thing: str) -> str:
     return f"1 {thing}" if count == 1 else f"{count} {thing}s"
-
-
-def anchor(target: Target) -> str:
-    """Of its section in the report and the results page."""
-    return target.key.replace("/", "-")
-
-
-def wrapped(text: str, hanging: str = "") -> str:
-    """Links and paths stay whole."""
-    return textwrap.fill(
-        text, 100, subsequent_indent=hanging, break_on_hyphens=False, break_long_words=False
-    )
-
-
-def bullet(text: str, indent: str = "") -> str:
-    return textwrap.fill(text, 100, initial_indent=f"{indent}- ", subsequent_indent=f"{indent}  ")
 
 
 def suite_of(env_id: str | None) -> str:
@@ -55,7 +38,7 @@ def precisions(runs: list[Run]) -> str:
     return f"bfloat16 for {named}, and otherwise float32"
 
 
-def scope(scale: str, needs: list[Need], whole: list[Need]) -> str:
+def scope(scale: str, needs: list[Need], whole: list[Need]) -> dict[str, str]:
     """`whole` is the experiment of which `needs` may be a part."""
     games, steps, full_seeds = defaultdict(set), defaultdict(set), seed_counts(whole)
     for run in (runs := runs_of(needs)):
@@ -68,16 +51,16 @@ def scope(scale: str, needs: list[Need], whole: list[Need]) -> str:
         if count < full_seeds.get(suite, 0):
             seeds = f"{count} of {full_seeds[suite]} seeds"
         suites.append(f"{names} ({suite}), {seeds}" if names else f"{suite}, {seeds}")
-    parts = [f"Scale: {scale}", "Games: " + "; ".join(suites)]
+    facts = {"Scale": scale, "Games": "; ".join(suites)}
     if on_pixels := [run for run in runs if run.env_id]:
         if levels := {level for run in on_pixels for level in run.levels}:
-            parts.append(f"Levels: {spans(levels)}")
-        parts.append(f"Precision: {precisions(on_pixels)}")
+            facts["Levels"] = spans(levels)
+        facts["Precision"] = precisions(on_pixels)
     amounts = [
         f"{' or '.join(f'{n:,}' for n in sorted(counts))} per {role}"
         for role, counts in steps.items()
     ]
-    return ". ".join([*parts, "Agent steps: " + "; ".join(amounts)]) + "."
+    return facts | {"Agent steps": "; ".join(amounts)}
 
 
 def extent(needs: list[Need]) -> dict[str, int]:

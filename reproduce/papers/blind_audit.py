@@ -13,6 +13,7 @@ from reproduce.measures import lineage, store
 from reproduce.measures.blind import blind_by_game, blind_by_level
 from reproduce.model.jobs import Measurement
 from reproduce.model.table import Published, Table
+from reproduce.papers.blind_check import above_blind_play
 from reproduce.papers.cssc import published
 from reproduce.papers.cssc.runs import ALL, EASY, HARD, PPO, SPLITS, Suite
 
@@ -32,7 +33,7 @@ KEYS = [  # Procgen's actions. The letters fire or throw, in the games that use 
     *("D", "A", "W", "S", "Q", "E"),
 ]
 
-Standing = Literal["above", "level", "below"]
+Position = Literal["above", "level", "below"]
 
 
 class Blind(NamedTuple):
@@ -43,9 +44,9 @@ class Blind(NamedTuple):
     key: str
 
 
-def standing(score: float, *policies: Interval) -> Standing:
+def position(score: float, *policies: Interval) -> Position:
     """Above every policy's interval, below some policy's, or else level with them."""
-    if score > max(policy.high for policy in policies):
+    if above_blind_play(score, max(policy.high for policy in policies)):
         return "above"
     return "below" if score < max(policy.low for policy in policies) else "level"
 
@@ -59,9 +60,9 @@ class Row(NamedTuple):
     scores: dict[str, Published]
     blind: Blind
 
-    def standings(self) -> dict[str, Standing]:
+    def positions(self) -> dict[str, Position]:
         policies = self.blind.random, self.blind.held
-        return {method: standing(score.mean, *policies) for method, score in self.scores.items()}
+        return {method: position(score.mean, *policies) for method, score in self.scores.items()}
 
 
 class Count(NamedTuple):
@@ -131,9 +132,9 @@ def rows() -> Iterator[Row]:
 
 
 def count(some: list[Row]) -> Count:
-    found = Counter(word for row in some for word in row.standings().values())
+    found = Counter(word for row in some for word in row.positions().values())
     above_random = sum(
-        standing(score.mean, row.blind.random) == "above"
+        position(score.mean, row.blind.random) == "above"
         for row in some
         for score in row.scores.values()
     )
@@ -200,7 +201,7 @@ def summary_table() -> Table:
 def scores_table(name: str) -> Table:
     own, lines = [row for row in rows() if row.table == name], list[list[object]]()
     for row in own:
-        not_above = [method for method, word in row.standings().items() if word != "above"]
+        not_above = [method for method, word in row.positions().items() if word != "above"]
         listed = "all" if len(not_above) == len(row.scores) else ", ".join(not_above)
         lines.append([row.game, row.split, *row.scores.values(), *row.blind, listed])
     return Table(

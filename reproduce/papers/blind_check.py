@@ -6,6 +6,7 @@ it gets no gain and no verdict.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -25,6 +26,7 @@ EPISODES = {"smoke": 2, "quick": 64, "mini": 256, "core": 1_024, "paper": 1_024}
 # A level has little to vary, and a key that is held often plays an Atari game to its time limit.
 LEVEL_EPISODES = {"smoke": 2, "quick": 8, "mini": 16, "core": 32, "paper": 32}
 ATARI_EPISODES = {"smoke": 2, "quick": 8, "mini": 32, "core": 32, "paper": 32}
+THRESHOLD = "bar"  # The column of a stored measurement that holds the score to exceed.
 
 
 def measurement(request: Request, env_id: str, tasks: Sequence[dict[str, Any]]) -> Measurement:
@@ -56,58 +58,71 @@ def checks(needs: Iterable[Need], request: Request) -> Iterator[Need]:
         yield Need(blind, [seed], agent=agent, split=split)
 
 
-def standings(checked: pd.DataFrame) -> pd.DataFrame:
+def above_blind_play(mean: float, threshold: float) -> bool:
+    """The one rule. `threshold` is the higher upper end of the two policies' 95% intervals."""
+    return bool(mean > threshold)
+
+
+def versus_blind(checked: pd.DataFrame) -> pd.DataFrame:
     """From what `checks` measured: a row for each run and task, with its score and blind play's.
 
     The columns are named apart from every measurement's, so these rows can share their frame.
     """
-    blind = where(checked, kind="blind_returns", split="train")
-    if blind.empty or "return" not in checked:
+    if where(checked, kind="blind_returns", split="train").empty or "return" not in checked:
         return pd.DataFrame()
-    own = checked[checked["split"].isin(["eval", "final_train"])]
     keys = ["agent", "seed", "task"]
-    table = own[[*keys, "arm", "return"]].merge(blind[[*keys, "random", "constant", "bar"]])
-    test = where(checked, kind="blind_returns", split="test")[[*keys, "random", "constant", "bar"]]
-    table = table.merge(test, "left", keys, suffixes=("", "_test"))
+
+    def blind(split: str) -> pd.DataFrame:
+        rows = where(checked, kind="blind_returns", split=split)
+        return rows[[*keys, "random", "constant"]].assign(threshold=rows[THRESHOLD])
+
+    own = checked[checked["split"].isin(["eval", "final_train"])]
+    table = own[[*keys, "arm", "return"]].merge(blind("train"))
+    table = table.merge(blind("test"), "left", keys, suffixes=("", "_test"))
     unseen = where(checked, split="final_test")[[*keys, "arm", "return"]]
     table = table.merge(unseen.rename(columns={"return": "own_test"}), "left")
-    table = table.assign(kind="standing", played=table["task"].str.split(":").str[0])
+    table = table.assign(kind="versus_blind", played=table["task"].str.split(":").str[0])
     return table.rename(columns={"return": "own", "task": "played_task"})
 
 
-def lead(rows: pd.DataFrame) -> float:
-    """The mean lead over blind play; over several games, in each game's own range."""
-    leads = (rows["own"] - rows["bar"]).groupby(rows["played"]).mean()
-    if len(leads) > 1 and is_atari(leads.index[0]):
-        return float((leads > 0).mean() - 0.5)  # Atari has no ranges: most games must be above.
-    units = [
-        1 if is_atari(g) else normalised_score(1, g) - normalised_score(0, g) for g in leads.index
-    ]
-    return float((leads * units).mean())
+def is_above(rows: pd.DataFrame) -> bool:
+    """Of one arm's rows. Procgen games are averaged in their ranges; Atari, with none, votes."""
+    games = rows[["played", "own", "threshold"]].groupby("played").mean()
+    if is_atari(games.index[0]):
+        votes = list(map(above_blind_play, games["own"], games["threshold"]))
+        return 2 * sum(votes) > len(votes)
+    own, threshold = (
+        fmean(normalised_score(score, str(game)) for game, score in games[column].items())
+        for column in ("own", "threshold")
+    )
+    return above_blind_play(own, threshold)
 
 
-def excuse(data: pd.DataFrame, agent: str, arms: Sequence[str], games: Sequence[str]) -> str | None:
+def why_untested(
+    data: pd.DataFrame, agent: str, arms: Sequence[str], games: Sequence[str]
+) -> str | None:
     """Why these arms, over these games (EnvPool ids), cannot be compared; None if they can."""
     below = []
     for arm in dict.fromkeys(arms):
-        rows = where(data, kind="standing", agent=agent, arm=arm)
+        rows = where(data, kind="versus_blind", agent=agent, arm=arm)
         if not games or not set(games) <= set(present("played", rows)):
             return "blind play was not measured"
-        if lead(rows[rows["played"].isin(games)]) <= 0:
+        if not is_above(rows[rows["played"].isin(games)]):
             below.append(arm)
     return f"not above blind play: {', '.join(below)}" if below else None
 
 
 def on_unseen_levels(data: pd.DataFrame) -> pd.DataFrame:
-    """The standings, with the test scores and their blind play in place of the training ones."""
-    rows = where(data, kind="standing")
+    """The rows of `versus_blind`, with the test levels' numbers in place of the training ones."""
+    rows = where(data, kind="versus_blind")
     if "own_test" not in rows:
         return rows
-    return rows.assign(own=rows["own_test"], bar=rows["bar_test"]).dropna(subset=["own", "bar"])
+    rows = rows.assign(own=rows["own_test"], threshold=rows["threshold_test"])
+    return rows.dropna(subset=["own", "threshold"])
 
 
-def cell(reason: str | None) -> str:
-    """An excuse, shortened for a column that is headed "blind play"."""
+def label(reason: str | None) -> str:
+    """What `why_untested` gave, shortened for a column that is headed "blind play"."""
     if not reason:
         return "above"
     return reason.replace("not above blind play", "NOT above").removeprefix("blind play was ")
@@ -116,19 +131,19 @@ def cell(reason: str | None) -> str:
 def better(data: pd.DataFrame, split: str = "train", **labels: Any) -> pd.Series:
     """For each seed, the better of the two blind policies on a task, averaged over its tasks."""
     columns = ["random", "constant"] if split == "train" else ["random_test", "constant_test"]
-    rows = where(data, kind="standing", **labels).reindex(columns=["seed", *columns])
+    rows = where(data, kind="versus_blind", **labels).reindex(columns=["seed", *columns])
     return per("seed", "blind", rows.assign(blind=rows[columns].max(axis=1)))
 
 
 def table(data: pd.DataFrame) -> Table:
-    standing, rows = where(data, kind="standing"), []
+    scores, rows = where(data, kind="versus_blind"), []
     columns = {"own": "its score", "random": "random", "constant": "constant action"}
-    if standing["random_test"].count():
+    if scores["random_test"].count():
         columns |= {"random_test": "test: random", "constant_test": "test: constant"}
-    for key, own in standing.groupby(["agent", "played", "arm"], sort=False):
+    for key, own in scores.groupby(["agent", "played", "arm"], sort=False):
         agent, played, arm = map(str, key)
         score, *blind = (per("seed", column, own) for column in columns)
-        above = f"{(own['own'] > own['bar']).sum()} of {len(own)}"
+        above = f"{sum(map(above_blind_play, own['own'], own['threshold']))} of {len(own)}"
         rows.append(
             [
                 played.rpartition("-")[0],
@@ -136,7 +151,7 @@ def table(data: pd.DataFrame) -> Table:
                 ours(score),
                 *(float(each.mean()) for each in blind),
                 above,
-                "above" if lead(own) > 0 else "NOT above",
+                "above" if is_above(own) else "NOT above",
             ]
         )
     title = (

@@ -27,8 +27,8 @@ def salient_pixels(data: pd.DataFrame) -> Cells:
     for game in pixel_runs.games_in(data):
         for network, counts in zip(cells, by_network(data, game, "pixels"), strict=True):
             if len(counts):
-                mark = BLIND if pixel_runs.excuse(data, game, network) else ""
-                cells[network][game] = f"{counts.mean():.0f}{mark}"
+                flag = BLIND if pixel_runs.why_untested(data, game, network) else ""
+                cells[network][game] = f"{counts.mean():.0f}{flag}"
     return cells
 
 
@@ -43,13 +43,13 @@ def cssc_scores(data: pd.DataFrame) -> Cells:
             if any(own.empty for own in scores) or list(scores[0]) != list(scores[1]):
                 continue
             base, bigram = (own.mean(axis=None) for own in scores)
-            above = [suite.mark(data, split, [arm], scores[0]) == "above" for arm in BIGRAM]
+            above = [suite.blind_label(data, split, [arm], scores[0]) == "above" for arm in BIGRAM]
             row = [
                 f"{mean:z.4f}{'' if is_above else BLIND}"
                 for mean, is_above in zip((base, bigram), above, strict=True)
             ]
             # A gain over a baseline near or below zero means nothing.
-            meant = base > 0.01 and any(above) and not suite.excuse(data, BIGRAM, scores[0])
+            meant = base > 0.01 and any(above) and not suite.why_untested(data, BIGRAM, scores[0])
             row.append(f"{100 * (bigram / base - 1):z.2f}" if meant else "n/a")
             cells[f"{mode} ({split})"] = dict(zip(CSSC_COLUMNS, row, strict=True))
     return cells

@@ -55,9 +55,9 @@ def test_table_2_trains_once_and_a_failed_job_spares_the_others(tmp_path, capsys
     main([*words, str(results)])
     output, errors = capsys.readouterr()
     assert "To do: 1 runs" in errors
-    assert " ".join(output.split()).count("tests no claim") == 2
+    assert " ".join(output.split()).count("Tests no claim") == 2
     written = (results / request.folder() / "distill" / "table2.md").read_text()
-    assert f"Hardware: {hardware.cpu_name()}" in " ".join(written.split())
+    assert f"| {hardware.cpu_name()} |" in " ".join(written.split())
     table = pd.read_csv(results / request.folder() / "distill" / "table2.csv", index_col="game")
     assert table.loc["Pong", "expert, paper"] == 148
     assert float(table.loc["Pong", "student, ours"]) > 0
@@ -165,7 +165,7 @@ def test_every_target_is_made_from_real_runs(tmp_path, monkeypatch, request):
         assert endings >= expected, target.heading
         assert outcome.found == outcome.needs
         assert {verdict.word for verdict in outcome.verdicts} <= {"not tested"}
-        # Short runs excuse the claims, but each must still find its numbers in what was measured.
+        # Short runs test no claim, but each must still find its numbers in what was measured.
         parts = [part for claim in target.claims for part in claim.test(outcome.data)]
         needs_more_levels = target.paper == "distill" and target.name in ("table1", "figure3")
         # An untrained Rainbow takes one action, so it has no triplets. PPO's control has its code.

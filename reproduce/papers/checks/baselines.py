@@ -120,19 +120,31 @@ def blind_play(data: pd.DataFrame, game: str) -> float:
     return float(blind_check.better(data, played=ENV_IDS[game]).mean())
 
 
+def share_of_their_lead(data: pd.DataFrame, game: str, own: float, theirs: float) -> float | str:
+    """In percent. A lead is over blind play."""
+    threshold = per("seed", "threshold", data, played=ENV_IDS[game]).mean()
+    if not blind_check.above_blind_play(own, threshold):
+        return "NOT above blind play"
+    blind = blind_play(data, game)
+    return 100 * (own - blind) / (theirs - blind) if theirs > blind else "n/a"
+
+
 def tables(request: Request, data: pd.DataFrame) -> list[Table]:
     rows, games = [], present("game", data) or list(CURVES)
     for game in games:
         for steps, theirs in reached(data, game).items():
             own = ours(our_score(data, game, steps))
-            rows.append([game, f"{steps:,}", theirs, own, own and blind_play(data, game)])
+            share = own and share_of_their_lead(data, game, own.mean, theirs.mean)
+            rows.append([game, f"{steps:,}", theirs, own, own and blind_play(data, game), share])
     title = (
         "Training return. Theirs: mean (sd) of OpenAI's PPO with scaled rewards on 200 easy "
         "levels, or on Pong of Dopamine's Rainbow. Ours: mean [95% interval over seeds]."
     )
     others = ", ".join(game for game in CURVES if game not in games)
-    columns = ["game", "agent steps", "theirs", "ours", "blind play"]
-    return [Table(title, columns, rows, footnote=f"Not run: {others}." if others else "")]
+    columns = ["game", "agent steps", "theirs", "ours", "blind play", "share of their lead (%)"]
+    return [
+        Table(title, columns, rows, [0, 0, 2, 2, 2, 0], f"Not run: {others}." if others else "")
+    ]
 
 
 def draw(data: pd.DataFrame) -> Figure:
@@ -149,24 +161,6 @@ def draw(data: pd.DataFrame) -> Figure:
     return figure
 
 
-def finding_on(data: pd.DataFrame, game: str) -> str:
-    steps, (theirs, _) = list(reached(data, game).items())[-1]
-    scores, blind = our_score(data, game, steps), blind_play(data, game)
-    if scores.empty:
-        return f"On {game}, no unbroken run of ours reaches the published curve."
-    if scores.mean() <= per("seed", "bar", data, played=ENV_IDS[game]).mean():
-        return f"On {game}, ours is not above blind play."
-    sentence = (
-        f"On {game} at {steps:,} steps, ours scores {scores.mean():.1f} and theirs {theirs:.1f}, "
-        f"where blind play gets {blind:.1f}."
-    )
-    if theirs <= blind:
-        return sentence
-    share = (scores.mean() - blind) / (theirs - blind)
-    shortfall = ", which is well short" if share < 0.75 else ""
-    return f"{sentence} That is {share:.0%} of its lead{shortfall}."
-
-
 TARGETS = [
     Target(
         "checks",
@@ -176,6 +170,5 @@ TARGETS = [
         tables,
         draw,
         real_from="mini",
-        finding=lambda data: " ".join(finding_on(data, game) for game in present("game", data)),
     )
 ]

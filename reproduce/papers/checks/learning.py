@@ -4,7 +4,6 @@ One Procgen level, a small encoder and a larger step size bring learning within 
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -12,6 +11,7 @@ from matplotlib.figure import Figure
 
 from algos import distill_amn, ppo_cssc, rainbow_cssc, rainbow_expert
 from analysis import style
+from analysis.intervals import Interval
 from reproduce.measures import logs, pixels
 from reproduce.model.claims import Claim, Comparison
 from reproduce.model.frames import per, present, unless_stopped, where
@@ -23,16 +23,16 @@ from reproduce.papers import blind_check, plots
 
 # On FruitBot, PPO settles for 0 by flying into the first wall, so it plays BigFish.
 FRUITBOT, BIGFISH, LEVELS = "FruitbotEasy-v0", "BigfishEasy-v0", [1, 2, 3]
-LEARNERS = {
-    "Rainbow": FRUITBOT,
-    "Rainbow + CSSC": FRUITBOT,
-    "expert 1": FRUITBOT,
-    "PPO": BIGFISH,
-    "PPO + CSSC": BIGFISH,
+GAMES = {"Rainbow": FRUITBOT, "PPO": BIGFISH}
+LEARNERS = {  # The family and the arm of each agent whose curve is drawn.
+    "Rainbow": ("Rainbow", "base"),
+    "Rainbow + CSSC": ("Rainbow", "bigram"),
+    "expert 1": ("distillation", "expert"),
+    "PPO": ("PPO", "base"),
+    "PPO + CSSC": ("PPO", "bigram"),
 }
 EXPERT_LEVELS = {f"expert {level}": level for level in LEVELS}
 IMITATION = [*EXPERT_LEVELS, "student"]
-POLICIES = {"random policy": "random", "constant action": "constant"}
 # A level is deterministic, so greedy play would repeat one trajectory in every episode.
 EPSILON = 0.05
 Settings = dict[str, Any]
@@ -103,9 +103,8 @@ def seed_needs(request: Request, seed: int) -> Iterator[Need]:
 
     def need(function: Any, *names: str, **options: Any) -> Need:
         runs = tuple(agents[name] for name in names)
-        return Need(
-            Measurement(function, runs, options), [seed], agent=names[0], game=runs[0].env_id
-        )
+        labels = {"agent": runs[0].script.family, "arm": runs[0].arm, "game": runs[0].env_id}
+        return Need(Measurement(function, runs, options), [seed], learner=names[0], **labels)
 
     for name in IMITATION:
         yield need(
@@ -121,112 +120,110 @@ def seed_needs(request: Request, seed: int) -> Iterator[Need]:
         yield from (need(f, name) for f in (logs.curves, logs.scores, logs.last_episodes))
         if name not in EXPERT_LEVELS:
             yield need(pixels.ranked_triplets, name, steps=scale.triplet_steps)
-    for run in (agents["student"], agents["PPO"]) if seed == 1 else ():
-        yield Need(
-            blind_check.measurement(request, str(run.env_id), run.tasks), [seed], game=run.env_id
-        )
 
 
 def needs(request: Request) -> Iterator[Need]:
     games = request.games([FRUITBOT, BIGFISH], [FRUITBOT, BIGFISH])
     for seed in request.seeds(SCALES[request.scale].seeds):
-        yield from (need for need in seed_needs(request, seed) if need.labels["game"] in games)
+        own = [need for need in seed_needs(request, seed) if need.labels["game"] in games]
+        yield from own
+        # The usual check would play the experts and the student again, and add unseen levels.
+        for check in blind_check.checks(own, request):
+            if check.labels.get("split") == "train":
+                yield check
 
 
-def mean(column: str, data: pd.DataFrame, **labels: Any) -> float | None:
-    values = per("seed", column, data, **labels)
-    return float(values.mean()) if len(values) else None
+def with_blind_play(data: pd.DataFrame) -> pd.DataFrame:
+    """An expert's or the student's final score is its return on its own levels."""
+    rows = [where(data, kind="scores", agent=agent) for agent in GAMES]
+    for expert, level in EXPERT_LEVELS.items():
+        for name in (expert, "student"):
+            played = where(data, kind="level_returns", learner=name, level=level)
+            if len(played):
+                means = played.groupby(["agent", "arm", "seed", "on"])[["return"]].mean()
+                rows.append(means.reset_index().assign(split="eval"))
+    checked = pd.concat([*rows, where(data, kind="blind_returns")])
+    checked["task"] = checked.get("on")
+    return pd.concat([data, blind_check.versus_blind(checked)], ignore_index=True)
 
 
-def own_score(data: pd.DataFrame, name: str) -> pd.Series:
-    """For each seed: a learner's final evaluation, or else the return on its own levels."""
-    if name in LEARNERS:
-        split = "eval" if name in EXPERT_LEVELS else "final_train"
-        return per("seed", "return", data, kind="scores", agent=name, split=split)
-    level = {"level": EXPERT_LEVELS[name]} if name in EXPERT_LEVELS else {}
-    return per("seed", "return", data, kind="level_returns", agent=name, **level)
+def why_untested(data: pd.DataFrame, agent: str, *arms: str) -> str | None:
+    return blind_check.why_untested(data, agent, arms, [GAMES.get(agent, FRUITBOT)])
 
 
-def last_episodes(data: pd.DataFrame, name: str) -> pd.Series:
-    rows = unless_stopped(where(data, kind="last_episodes", agent=name))
-    return rows.reindex(columns=["return"])["return"].rename_axis("episode")
+def mean(column: str, data: pd.DataFrame, **labels: Any) -> Interval | None:
+    return ours(per("seed", column, data, **labels))
 
 
-def blind_play(column: str, data: pd.DataFrame, name: str) -> float | None:
-    """On the levels that this agent trained on."""
-    game = LEARNERS.get(name, FRUITBOT)
-    one_of_three = game == FRUITBOT and name != "student"
-    task = {"task": f"{game}:{EXPERT_LEVELS.get(name, 1)}"} if one_of_three else {}
-    return mean(column, data, kind="blind_returns", game=game, **task)
+def learners_table(data: pd.DataFrame) -> Table:
+    rows = []
+    for name, (agent, arm) in LEARNERS.items():
+        own = where(data, learner=name)
+        final = mean(
+            "return", own, kind="scores", split="final_train" if agent in GAMES else "eval"
+        )
+        training = mean("return", unless_stopped(where(own, kind="last_episodes")))
+        reason = why_untested(data, agent, arm)
+        triplets = "n/a" if reason or agent not in GAMES else ours(100 * per("seed", "share", own))
+        rows.append(
+            [name, training or (final and "n/a"), final, triplets, blind_check.label(reason)]
+        )
+    title = (
+        "Return on level 1, of BigFish for PPO and otherwise of FruitBot. Triplets come from "
+        "unseen levels."
+    )
+    columns = ["last 100 training episodes", "final evaluation", "triplets ranked correctly (%)"]
+    return Table(title, ["agent", *columns, "blind play"], rows, digits=1)
 
 
-def not_above(data: pd.DataFrame, *names: str) -> str | None:
-    below = []
-    for name in names:
-        if (bar := blind_play("bar", data, name)) is None:
-            return "blind play was not measured"
-        if not own_score(data, name).mean() > bar:
-            below.append(name)
-    return f"not above blind play: {', '.join(below)}" if below else None
-
-
-def tables(request: Request, data: pd.DataFrame) -> list[Table]:
-    learning, levels = [], []
-    for name, game in LEARNERS.items():
-        blind = [blind_play(policy, data, name) for policy in POLICIES.values()]
-        share, reason = mean("share", data, agent=name), not_above(data, name)
-        triplets = "" if name in EXPERT_LEVELS else "n/a" if reason else share and 100 * share
-        score, mark = ours(own_score(data, name)), blind_check.cell(reason)
-        training = ours(last_episodes(data, name)) or (score and "n/a")
-        learning.append([name, game_name(game), *blind, training, score, triplets, mark])
+def levels_table(data: pd.DataFrame) -> Table:
+    rows = []
     for name in IMITATION:
-        own = where(data, kind="level_returns", agent=name)
+        own = where(data, kind="level_returns", learner=name)
         each = [mean("return", own, level=level) for level in LEVELS]
-        levels.append([name, *each, mean("return", own), blind_check.cell(not_above(data, name))])
-    for label, policy in POLICIES.items():
-        levels.append([label, *(blind_play(policy, data, name) for name in IMITATION), ""])
+        reason = why_untested(data, "distillation", "student" if name == "student" else "expert")
+        rows.append([name, *each, mean("return", own), blind_check.label(reason)])
+    title = f"Return of the FruitBot experts and their student, with ε = {EPSILON}."
+    columns = ["agent", *(f"level {level}" for level in LEVELS), "mean", "blind play"]
+    return Table(title, columns, rows, digits=1)
+
+
+def features_table(data: pd.DataFrame) -> Table:
     columns = {
         "salient pixels": "pixels",
         "SVM, dim 3 (%)": "dim3",
         "SVM, all features (%)": "all_features",
         "commonest action (%)": "majority",
     }
-    features = [
-        [level, network, *(mean(c, data, agent=name, network=network) for c in columns.values())]
+    rows = [
+        [level, network, *(mean(c, data, learner=name, network=network) for c in columns.values())]
         for name, level in EXPERT_LEVELS.items()
         for network in ("expert", "student")
     ]
-    titles = [
-        "Return on level 1. The training episodes' interval is over episodes. Triplets come from "
-        "unseen levels.",
-        f"Return of the FruitBot experts and their student, with ε = {EPSILON}.",
-        "Both networks on each expert's states.",
-    ]
-    results = ["last 100 training episodes", "final evaluation", "triplets ranked correctly (%)"]
-    returns = [*(f"level {n}" for n in LEVELS), "mean", "blind play, on its own levels"]
-    return [
-        Table(titles[0], ["agent", "game", *POLICIES, *results, "blind play"], learning, digits=1),
-        Table(titles[1], ["agent", *returns], levels, digits=1),
-        Table(titles[2], ["level", "network", *columns], features, digits=1),
-    ]
+    return Table("Both networks on each expert's states.", ["level", "network", *columns], rows, 1)
+
+
+def tables(request: Request, data: pd.DataFrame) -> list[Table]:
+    data = with_blind_play(data)
+    own = [learners_table(data), levels_table(data), features_table(data)]
+    return [*own, blind_check.table(data)] if len(where(data, kind="versus_blind")) else own
 
 
 def draw(data: pd.DataFrame) -> Figure:
+    data = with_blind_play(data)
     figure = Figure((7.5, 8.5), layout="constrained")
     grid = figure.add_gridspec(2, height_ratios=[1, 1.7])
     top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     panels = top.subplots(1, 2)
-    for axes, learner in zip(panels, ("Rainbow", "PPO"), strict=True):
-        game = LEARNERS[learner]
+    for axes, (agent, game) in zip(panels, GAMES.items(), strict=True):
         axes.set(
             title=f"{game_name(game)}, level 1", xlabel="agent steps", ylabel="training return"
         )
         for index, name in enumerate(LEARNERS):
-            rows = where(data, kind="curves", game=game, agent=name, split="train")
+            rows = where(data, kind="curves", game=game, learner=name, split="train")
             plots.curve(axes, rows, name, index, index, smooth=0.7)
-        for (label, policy), dash in zip(POLICIES.items(), ":-", strict=True):
-            if (score := blind_play(policy, data, learner)) is not None:
-                axes.axhline(score, color="0.5", lw=1, ls=dash, label=label)
+        if len(blind := blind_check.better(data, agent=agent)):
+            axes.axhline(blind.mean(), color="0.5", lw=1, label="blind play")
     style.legend(figure, panels, columns=3)
     maps = where(data, kind="saliency_overlay", seed=1)
     plots.overlays(
@@ -235,37 +232,32 @@ def draw(data: pd.DataFrame) -> Figure:
     return figure
 
 
-def beats_blind_play(name: str, data: pd.DataFrame) -> list[Comparison]:
-    """By the last training episodes; if a run was stopped, by each seed's final evaluation."""
-    bar, episodes = blind_play("bar", data, name), last_episodes(data, name)
-    scores = episodes if len(episodes) else own_score(data, name)
-    return [] if bar is None else [Comparison("lead", scores, bar)]
+def ranks_more_triplets(data: pd.DataFrame) -> Iterator[Comparison]:
+    data = with_blind_play(data)
+    for agent in GAMES:
+        cssc, base = (per("seed", "share", data, agent=agent, arm=a) for a in ("bigram", "base"))
+        reason = why_untested(data, agent, "bigram", "base")
+        yield Comparison(f"{agent} + CSSC minus {agent}", cssc, base, untested=reason)
 
 
-def lead(column: str, higher: str, lower: str, data: pd.DataFrame, **labels: str) -> Comparison:
-    values = [per("seed", column, data, agent=name, **labels) for name in (higher, lower)]
-    excuse = not_above(data, higher, lower)
-    return Comparison(f"{higher} minus {lower}", values[0], values[1], excuse=excuse)
+def beats_its_experts(data: pd.DataFrame) -> Iterator[Comparison]:
+    reason = why_untested(with_blind_play(data), "distillation", "student", "expert")
+    played = where(data, kind="level_returns")
+    student = per("seed", "return", played, learner="student")
+    for name in EXPERT_LEVELS:
+        expert = per("seed", "return", played, learner=name)
+        yield Comparison(f"student minus {name}", student, expert, untested=reason)
 
 
-OF_THESE_RUNS = "our check; where the unit is an episode, it speaks of these runs only"
 SOURCE = "our check; a verdict needs SEEDS=3"
 CLAIMS = [
-    *(
-        Claim(f"{name} ends above blind play", OF_THESE_RUNS, partial(beats_blind_play, name))
-        for name in LEARNERS
-    ),
     Claim(
         "CSSC raises the share of triplets ranked correctly on unseen levels",
         SOURCE,
-        lambda data: [lead("share", f"{name} + CSSC", name, data) for name in ("Rainbow", "PPO")],
+        ranks_more_triplets,
     ),
     Claim(
-        "Across the three levels, the student beats each of its experts",
-        SOURCE,
-        lambda data: [
-            lead("return", "student", name, data, kind="level_returns") for name in EXPERT_LEVELS
-        ],
+        "Across the three levels, the student beats each of its experts", SOURCE, beats_its_experts
     ),
 ]
 

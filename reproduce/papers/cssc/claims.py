@@ -9,14 +9,11 @@ import pandas as pd
 
 from reproduce.model.claims import Claim, Comparison, Expected, Role
 from reproduce.papers.cssc import published
-from reproduce.papers.cssc.runs import ALL, ATARI, BIGRAM, EASY, HARD, PPO, SPLITS, Suite
+from reproduce.papers.cssc.runs import ALL, ATARI, EASY, HARD, PPO, SPLITS, Suite
 from reproduce.papers.cssc.statistics import (
     Arm,
-    blind_score,
     difference,
-    floor_and_range,
-    generalises,
-    our_score,
+    minimum_and_range,
     played,
     raw,
 )
@@ -48,7 +45,7 @@ def expected_gains(suite: Suite, split: str, method: str) -> dict[str, Expected]
     gains = {}
     for game in published.games(suite.paper):
         cssc, base = (suite.paper[game, split, each] for each in (method, "base"))
-        _, span = floor_and_range(suite, game)
+        _, span = minimum_and_range(suite, game)
         gain, deviation = cssc.mean - base.mean, math.hypot(cssc.sd or 0, base.sd or 0)
         gains[game + suite.suffix] = Expected(gain / span, deviation / span)
     return gains
@@ -88,7 +85,7 @@ def named_games(
 
 
 def quadruples_bigfish(data: pd.DataFrame) -> list[Comparison]:
-    """We read "nearly 4x" as at least three times. BigFish's floor is 0."""
+    """We read "nearly 4x" as at least three times. BigFish's minimum is 0."""
     label, arms = "bigram minus three times base", [Arm("train", m) for m in ("bigram", "base")]
     part = difference(label, data, HARD, arms[0], arms[1], ["Bigfish"])
     cssc, base = (published.HARD["Bigfish", "train", arm.method].mean for arm in arms)
@@ -111,7 +108,7 @@ def most_games(suite: Suite, split: str, data: pd.DataFrame) -> list[Comparison]
         (cssc - base).rename_axis("game"),
         0.5,
         wins=True,
-        excuse=together.excuse,
+        untested=together.untested,
         paper=sum((part.paper or 0) > 0 for part in each) / len(each) - 0.5,
     )
     return [count, *each]
@@ -123,26 +120,6 @@ def learns_sooner(data: pd.DataFrame) -> Iterator[Comparison]:
         label = f"mean height of the test curve, bigram minus base, {suite.name} mode"
         if games := played(data, suite):
             yield difference(label, data, suite, cssc, base, games)
-
-
-def finding(suite: Suite, data: pd.DataFrame) -> str:
-    """What bigram CSSC did on unseen levels, or on the training levels if neither generalises."""
-    games = played(data, suite)
-    if reason := suite.excuse(data, BIGRAM, games):
-        return f"There is no result ({reason})."
-    where, digits = (games[0], 1) if len(games) == 1 else (f"{len(games)} games, normalised", 3)
-    split, opening = "test", f"On unseen levels ({where})"
-    if not any(generalises(data, suite, method, games) for method in BIGRAM):
-        split, opening = "train", f"Neither agent generalises; on the training levels ({where})"
-    gain = next(lead(suite, split, "bigram", data))
-    change = gain.interval()
-    assert change
-    base = our_score(data, suite, Arm(split, "base"), games)
-    return (
-        f"{opening}, {suite.agent} scores {base:z.{digits}f}, where blind play gets "
-        f"{blind_score(data, suite, split, games):z.{digits}f}, and CSSC changes that by "
-        f"{change.text(f'+z.{digits}f')}; {gain.papers_size() or 'the paper has no such score'}."
-    )
 
 
 TABLE1 = [

@@ -61,7 +61,9 @@ def moves(
     suite: Suite, column: str, higher: str, lower: str, data: pd.DataFrame
 ) -> list[Comparison]:
     above, below = (matrix(column, data, suite=suite.name, method=m) for m in (higher, lower))
-    return [compare(f"{higher} minus {lower}", above, below, suite.excuse(data, BIGRAM, above))]
+    return [
+        compare(f"{higher} minus {lower}", above, below, suite.why_untested(data, BIGRAM, above))
+    ]
 
 
 FEATURE_CLAIMS = [

@@ -41,22 +41,22 @@ def tables(suite: Suite, request: Request, data: pd.DataFrame) -> list[Table]:
     for game in played(data, suite):
         for method in ALL:
             own = (matrix(column, data, game=game, method=method) for column in COLUMNS.values())
-            mark = suite.mark(data, "test", [method], [game])
-            rows.append([game, method, *(ours(each.mean(axis=1)) for each in own), mark])
+            label = suite.blind_label(data, "test", [method], [game])
+            rows.append([game, method, *(ours(each.mean(axis=1)) for each in own), label])
     title = (
         f"{suite.agent}'s features in its own play on unseen levels, in percent: mean [95% "
         "interval over seeds]. A triplet is ranked correctly if a state's features are more like "
         "those of a state with the same next action (unigram) or two (bigram) than like those of "
         "one without; chance is 50. Separability is how often a linear classifier tells the "
-        "agent's best action from the features; guessing the commonest action is its floor."
+        "agent's best action from the features; guessing the commonest action is its baseline."
     )
     return [Table(title, ["game", "method", *COLUMNS, "blind play"], rows, digits=1)]
 
 
 def ranks_better(suite: Suite, method: str, data: pd.DataFrame) -> list[Comparison]:
     cssc, base = (matrix(f"ranked_{method}s", data, method=arm) for arm in (method, "base"))
-    excuse = suite.excuse(data, ["base", method], cssc)
-    return [compare(f"triplets ranked correctly (%), {method} minus base", cssc, base, excuse)]
+    untested = suite.why_untested(data, ["base", method], cssc)
+    return [compare(f"triplets ranked correctly (%), {method} minus base", cssc, base, untested)]
 
 
 def control(suite: Suite) -> Target:

@@ -19,7 +19,7 @@ from reproduce.model.target import Need, Target
 from reproduce.papers import plots
 from reproduce.papers.cssc import claims, published, runs
 from reproduce.papers.cssc.runs import ALL, ATARI, BIGRAM, EASY, HARD, PPO, SPLITS, Suite, curves_of
-from reproduce.papers.cssc.statistics import Arm, floor_and_range, normalised, raw
+from reproduce.papers.cssc.statistics import Arm, minimum_and_range, normalised, raw
 
 UNIGRAM = ("base", "unigram")
 
@@ -101,7 +101,7 @@ def means(
 
 def gain(game: str, base: float, cssc: float) -> float:
     """In percent. The paper gives no formula; this one is common on Atari."""
-    random, up_to_human = floor_and_range(ATARI, game)
+    random, up_to_human = minimum_and_range(ATARI, game)
     return 100 * (cssc - base) / max(up_to_human, base - random)
 
 

@@ -78,18 +78,18 @@ class Suite:
                     job = measure(self.train(request, env_id, method, seed))
                     yield Need(job, [seed], suite=self.name, game=game_name(env_id), method=method)
 
-    def excuse(
+    def why_untested(
         self, data: pd.DataFrame, methods: Sequence[str], games: Iterable[str]
     ) -> str | None:
         """Why these methods get no gain and no verdict over these games, if one learnt nothing."""
-        return blind_check.excuse(data, self.agent, methods, self.env_ids(games))
+        return blind_check.why_untested(data, self.agent, methods, self.env_ids(games))
 
-    def mark(
+    def blind_label(
         self, data: pd.DataFrame, split: str, methods: Sequence[str], games: Iterable[str]
     ) -> str:
         """Whether these methods are above blind play on this split's levels."""
-        standings = blind_check.on_unseen_levels(data) if split == "test" else data
-        return blind_check.cell(self.excuse(standings, methods, games))
+        scores = blind_check.on_unseen_levels(data) if split == "test" else data
+        return blind_check.label(self.why_untested(scores, methods, games))
 
 
 EASY = Suite("easy", "Rainbow", published.EASY, "Easy-v0", paper_seeds=1)

@@ -16,7 +16,6 @@ from reproduce.model.request import Request
 from reproduce.model.table import Table, ours
 from reproduce.model.target import Need, Target
 from reproduce.papers import blind_check, plots
-from reproduce.papers.cssc.claims import finding
 from reproduce.papers.cssc.runs import BIGRAM, SHUFFLED, SPLITS, curves_of
 from reproduce.papers.cssc.scales import SCALES
 from reproduce.papers.cssc.statistics import Arm, difference, played, raw
@@ -45,16 +44,18 @@ def tables(request: Request, data: pd.DataFrame) -> list[Table]:
     rows: list[list[object]] = []
     own = {method: endpoints(data, method) for method in NAMES}
     for method, name in NAMES.items():
-        reason = SHUFFLED.excuse(data, [method], [game])
-        marked = f"{name} ({reason})" if reason else name
+        reason = SHUFFLED.why_untested(data, [method], [game])
+        labelled = f"{name} ({reason})" if reason else name
         triplets = ours(100 * per("seed", "share", data, method=method))
-        rows.append([marked, *(ours(own[method][column]) for column in own[method]), triplets])
+        rows.append([labelled, *(ours(own[method][column]) for column in own[method]), triplets])
     train, test = (blind_check.better(data, split) for split in SPLITS)
     rows.append(["blind play", *map(ours, [train, test, train - test, train]), ""])
     for method, name in (("base", "Rainbow"), ("shuffled", "shuffled")):
         gains = own["bigram"] - own[method]
-        excuse = SHUFFLED.excuse(data, [method, "bigram"], [game])
-        rows.append([f"bigram − {name}", *("n/a" if excuse else ours(gains[c]) for c in gains), ""])
+        untested = SHUFFLED.why_untested(data, [method, "bigram"], [game])
+        rows.append(
+            [f"bigram − {name}", *("n/a" if untested else ours(gains[c]) for c in gains), ""]
+        )
     for method in BIGRAM:
         train, test = (SHUFFLED.paper[game, split, method].mean for split in SPLITS)
         rows.append([f"paper: {NAMES[method]}", train, test, train - test, "", ""])
@@ -118,6 +119,5 @@ TARGETS = [
         draw,
         CLAIMS,
         small_at=["mini", "core", "paper"],
-        finding=partial(finding, SHUFFLED),
     )
 ]

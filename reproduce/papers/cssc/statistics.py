@@ -10,7 +10,7 @@ import pandas as pd
 
 from analysis.ranges import RANGES
 from reproduce.model.claims import FEWEST_UNITS, Comparison, strength
-from reproduce.model.frames import matrix, per, present, unless_stopped, where
+from reproduce.model.frames import matrix, present, unless_stopped, where
 from reproduce.papers import blind_check
 from reproduce.papers.cssc import published
 from reproduce.papers.cssc.runs import ATARI, HARD, SPLITS, Suite
@@ -28,8 +28,8 @@ class Arm(NamedTuple):
 
 
 @cache
-def floor_and_range(suite: Suite, game: str) -> tuple[float, float]:
-    """On Atari, the floor is random play and the range reaches to a human."""
+def minimum_and_range(suite: Suite, game: str) -> tuple[float, float]:
+    """On Atari, the minimum is random play and the range reaches to a human."""
     if suite is ATARI:
         low, high = (suite.paper[game, "train", who].mean for who in ("random", "human"))
     else:
@@ -55,8 +55,8 @@ def played(data: pd.DataFrame, suite: Suite) -> list[str]:
 
 def normalised(suite: Suite, scores: pd.DataFrame) -> pd.DataFrame:
     """Of returns with a column for each game."""
-    floors = [floor_and_range(suite, game)[0] for game in scores]
-    return (scores - floors) / [floor_and_range(suite, game)[1] for game in scores]
+    minima = [minimum_and_range(suite, game)[0] for game in scores]
+    return (scores - minima) / [minimum_and_range(suite, game)[1] for game in scores]
 
 
 def comparable(suite: Suite, scores: pd.DataFrame) -> pd.DataFrame:
@@ -99,20 +99,21 @@ def blind_score(data: pd.DataFrame, suite: Suite, split: str, games: Sequence[st
 
 
 def generalises(data: pd.DataFrame, suite: Suite, method: str, games: Sequence[str]) -> bool:
-    """False if its mean on unseen levels is not beyond the 95% intervals of blind play."""
-    rows = where(data, kind="standing", agent=suite.agent)
-    bars = {g: per("seed", "bar_test", rows, played=g + suite.suffix).mean() for g in games}
-    return not our_score(data, suite, Arm("test", method), games) <= mean_score(suite, bars)
+    return suite.blind_label(data, "test", [method], games) == "above"
 
 
 def compare(
-    label: str, higher: pd.DataFrame, lower: pd.DataFrame, excuse: str | None, paired: bool = False
+    label: str,
+    higher: pd.DataFrame,
+    lower: pd.DataFrame,
+    untested: str | None,
+    paired: bool = False,
 ) -> Comparison:
     """Of two seeds × games matrices. The unit is a seed; with too few and many games, a game."""
     if min(len(higher), len(lower)) >= FEWEST_UNITS or higher.shape[1] == 1:
-        return Comparison(label, higher.mean(axis=1), lower.mean(axis=1), paired, excuse=excuse)
+        return Comparison(label, higher.mean(axis=1), lower.mean(axis=1), paired, untested=untested)
     by_game = higher.mean().rename_axis("game"), lower.mean().rename_axis("game")
-    return Comparison(label, *by_game, excuse=excuse)
+    return Comparison(label, *by_game, untested=untested)
 
 
 def difference(
@@ -121,13 +122,13 @@ def difference(
     """Over these games, with the paper's difference on them, and our baseline's strength."""
     above, below = (comparable(suite, raw(data, suite, a).filter(games)) for a in (higher, lower))
     methods = [lower.method, higher.method]
-    excuse = suite.excuse(data, methods, games)
+    untested = suite.why_untested(data, methods, games)
     on_unseen = higher.split == lower.split == "test"
-    if not excuse and on_unseen and not any(generalises(data, suite, m, games) for m in methods):
-        excuse = "neither is above blind play on unseen levels, so neither generalises"
+    if not untested and on_unseen and not any(generalises(data, suite, m, games) for m in methods):
+        untested = "neither is above blind play on unseen levels, so neither generalises"
     if len(games) > 1:
         label += ", normalised"
-    part = compare(label, above, below, excuse, suite.paired)
+    part = compare(label, above, below, untested, suite.paired)
     paper = papers_score(suite, higher, games) - papers_score(suite, lower, games)
     if math.isnan(paper):
         return part

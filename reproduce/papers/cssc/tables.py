@@ -32,11 +32,13 @@ def aggregates(data: pd.DataFrame, suite: Suite, methods: Sequence[str]) -> Tabl
             theirs = Published(paper_mean(suite, split, method, list(scores))) if quoted else ""
             middle = interquartile_mean(scores) if scores.size else None
             chance: object = "" if method == "base" else "n/a"
-            fair = list(scores) == list(base) and not suite.excuse(data, ["base", method], base)
+            fair = list(scores) == list(base) and not suite.why_untested(
+                data, ["base", method], base
+            )
             if method != "base" and fair and scores.size >= FEWEST_UNITS:
                 chance = probability_of_improvement(scores, base)
             row = [split, method, theirs, ours(scores.mean(axis=1)), middle, chance]
-            rows.append([*row, suite.mark(data, split, [method], scores)])
+            rows.append([*row, suite.blind_label(data, split, [method], scores)])
     title = (
         f"Normalised scores across games ({suite}). The first mean is recomputed from the "
         "published scores, on the games that we ran. The interquartile mean (IQM) and the "
@@ -57,7 +59,7 @@ def each_game(request: Request, data: pd.DataFrame, suite: Suite, methods: Seque
             for method in methods:
                 own = raw(where(data, game=game), suite, Arm(split, method)).mean(axis=1)
                 row += [suite.paper.get((game, split, method), ""), ours(own)]
-            rows.append([*row, suite.mark(data, split, methods, [game])])
+            rows.append([*row, suite.blind_label(data, split, methods, [game])])
     source = "OpenAI" if suite.scaled_rewards else "paper"
     sides = [f"{method}, {whose}" for method in methods for whose in (source, "ours")]
     title = f"Raw return ({suite}). Published: mean (sd). Ours: mean [95% interval over seeds]."
@@ -83,15 +85,17 @@ def summary(
                 if method != "base":
                     # A gain over a baseline near or below zero, or on other games, means nothing.
                     meant = base > 0.01 and list(own) == list(baseline)
-                    meant = meant and not suite.excuse(data, ["base", method], own)
-                    marks = [suite.mark(data, split, [arm], own) for arm in ("base", method)]
-                    meant = meant and "above" in marks
+                    meant = meant and not suite.why_untested(data, ["base", method], own)
+                    labels = [
+                        suite.blind_label(data, split, [arm], own) for arm in ("base", method)
+                    ]
+                    meant = meant and "above" in labels
                     gain = mean and (100 * (mean.mean / base - 1) if meant else "n/a")
                     gains = [published.IMPROVEMENT[suite.name, split][method], gain]
                 name = "Rainbow" if method == "base" else f"with {method} CSSC"
                 paper = Published(published.NORMALISED[suite.name, split][method])
-                mark = suite.mark(data, split, [method], own)
-                rows.append([suite.name, split, name, paper, mean, *gains, mark])
+                label = suite.blind_label(data, split, [method], own)
+                rows.append([suite.name, split, name, paper, mean, *gains, label])
     columns = ["mode", "levels", "method", "paper", "ours", "gain (%), paper", "gain (%), ours"]
     columns.append("blind play")
     title = "Mean normalised score. Ours: mean [95% interval over seeds], on the games named below."
@@ -129,7 +133,6 @@ TARGETS = [
     overall("table1", "Rainbow's normalised scores in easy mode", [EASY], ALL, claims.TABLE1),
     replace(
         overall("table2", "scores of Rainbow and bigram CSSC", [EASY, HARD], BIGRAM, claims.TABLE2),
-        finding=lambda data: claims.finding(EASY if played(data, EASY) else HARD, data),
         beside_recorded=True,
     ),
     detail("table5", "Rainbow in easy mode, game by game", EASY, ALL, claims.TABLE5),

@@ -27,7 +27,7 @@ def lead_kept(data: pd.DataFrame, game: str, student: str) -> Interval | str | N
     leads = scores.sub(runs.blind_play(data, game), axis=0).dropna()
     if leads.empty:
         return None
-    if runs.excuse(data, game, "expert"):
+    if runs.why_untested(data, game, "expert"):
         return "no lead"
     # One seed's own ratio could divide by a lead near 0.
     ratio = leads[student].mean() / leads["expert"].mean()

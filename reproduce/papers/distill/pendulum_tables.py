@@ -67,7 +67,7 @@ def tables(columns: Sequence[int], request: Request, data: pd.DataFrame) -> list
             ["network", *sides, "commonest action"],
             rows,
             footnote="Students are measured on levels 1 and 2. The target controls-floors "
-            "gives the floors of raw input and an untrained network.",
+            "gives the baselines of raw input and an untrained network.",
         ),
         Table(
             "The student's lead over the experts of the same levels.", ["student", *sides], leads

@@ -38,7 +38,7 @@ def by_task(data: pd.DataFrame, kind: str, split: str) -> pd.DataFrame:
 
 def marked(title: str, data: pd.DataFrame, game: str, *networks: str) -> str:
     """With a second line, if these networks are not known to have learnt the game."""
-    reason = runs.excuse(data, game, *networks)
+    reason = runs.why_untested(data, game, *networks)
     return f"{title}\n{textwrap.fill(f'({reason})', 24)}" if reason else title
 
 
@@ -111,7 +111,7 @@ def matches_experts(games: Sequence[str], data: pd.DataFrame) -> Iterator[Compar
         label = "student minus experts"
         parts[game] = Comparison(label, student, expert, margin=0.2, one_sided=True)
     label = "student minus experts, as a share of the experts' lead over blind play"
-    # A student that is no better than blind play is not excused: it counts against the claim.
+    # A student that is no better than blind play is still tested: it counts against the claim.
     return runs.over_games(label, parts, data, "expert")
 
 

@@ -51,8 +51,8 @@ def blind_unseen(data: pd.DataFrame, game: str) -> float:
 
 
 def generalises(data: pd.DataFrame, game: str, network: str) -> bool:
-    bar = per("seed", "bar", data, kind="blind_returns", game=game)
-    return bool(unseen(data, game, network).mean() > bar.mean())
+    threshold = per("seed", blind_check.THRESHOLD, data, kind="blind_returns", game=game)
+    return blind_check.above_blind_play(unseen(data, game, network).mean(), threshold.mean())
 
 
 def tables(request: Request, data: pd.DataFrame) -> list[Table]:
@@ -61,7 +61,7 @@ def tables(request: Request, data: pd.DataFrame) -> list[Table]:
         own = {network: runs.score(data, game, network) for network in NETWORKS}
         new = {network: unseen(data, game, network) for network in NETWORKS}
         rows += [[game, network, ours(own[network]), ours(new[network])] for network in NETWORKS]
-        if not runs.excuse(data, game, *NETWORKS):
+        if not runs.why_untested(data, game, *NETWORKS):
             leads = [ours(each["student"] - each["expert"]) for each in (own, new)]
             rows.append([game, "student − expert", *leads])
         rows.append(
@@ -89,28 +89,13 @@ def draw(data: pd.DataFrame) -> Figure:
     return figure
 
 
-def finding(data: pd.DataFrame) -> str:
-    sentences = []
-    for game in games_in(data):
-        if reason := runs.excuse(data, game, "student"):
-            sentences.append(f"On {game} there is no result ({reason}).")
-            continue
-        sentences.append(
-            f"On {game}'s unseen levels the student scores "
-            f"{unseen(data, game, 'student').mean():.1f}, where blind play gets "
-            f"{blind_unseen(data, game):.1f}, so it "
-            f"{'generalises' if generalises(data, game, 'student') else 'does not generalise'}."
-        )
-    return " ".join([*sentences, "The paper's student generalises on CoinRun alone."])
-
-
 def solves_coinrun(data: pd.DataFrame) -> list[Comparison]:
     """A solved level returns 10, and any other 0."""
     solved, blind = unseen(data, "Coinrun", "student") / 10, blind_unseen(data, "Coinrun") / 10
-    excuse = runs.excuse(data, "Coinrun", "student")
+    untested = runs.why_untested(data, "Coinrun", "student")
     return [
-        Comparison("share solved, minus blind play's", solved, blind, excuse=excuse),
-        Comparison("share solved, minus a half", solved, 0.5, excuse=excuse),
+        Comparison("share solved, minus blind play's", solved, blind, untested=untested),
+        Comparison("share solved, minus a half", solved, 0.5, untested=untested),
     ]
 
 
@@ -119,16 +104,16 @@ def rarely_succeeds(game: str, data: pd.DataFrame) -> list[Comparison]:
     _, top = RANGES[game]["Easy"]
     missed = 1 - unseen(data, game, "student") / top
     label = "share of the top score that is missed, minus three quarters"
-    return [Comparison(label, missed, 0.75, excuse=runs.excuse(data, game, "student"))]
+    return [Comparison(label, missed, 0.75, untested=runs.why_untested(data, game, "student"))]
 
 
 def beats_experts(data: pd.DataFrame) -> Iterator[Comparison]:
     for game in games_in(data):
         student, experts = unseen(data, game, "student"), unseen(data, game, "expert")
-        excuse = runs.excuse(data, game, *NETWORKS)
-        if not excuse and not any(generalises(data, game, network) for network in NETWORKS):
-            excuse = "neither is above blind play on unseen levels, so neither generalises"
-        yield Comparison(f"{game}, student minus experts", student, experts, excuse=excuse)
+        untested = runs.why_untested(data, game, *NETWORKS)
+        if not untested and not any(generalises(data, game, network) for network in NETWORKS):
+            untested = "neither is above blind play on unseen levels, so neither generalises"
+        yield Comparison(f"{game}, student minus experts", student, experts, untested=untested)
 
 
 MEANS_ONLY = "it counts mean returns, not solved levels, since the recorded runs kept only those"
@@ -165,7 +150,6 @@ TARGETS = [
         tables,
         draw,
         CLAIMS,
-        finding=finding,
         beside_recorded=True,
     )
 ]

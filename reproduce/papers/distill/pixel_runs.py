@@ -102,9 +102,9 @@ def games_in(data: pd.DataFrame) -> list[str]:
     return [game for game in ENV_IDS if game in named]
 
 
-def excuse(data: pd.DataFrame, game: str, *networks: str) -> str | None:
+def why_untested(data: pd.DataFrame, game: str, *networks: str) -> str | None:
     """Why there is no verdict on these networks in this game, if they learnt nothing."""
-    return blind_check.excuse(data, "distillation", networks, [ENV_IDS[game]])
+    return blind_check.why_untested(data, "distillation", networks, [ENV_IDS[game]])
 
 
 def over_games(
@@ -118,10 +118,10 @@ def over_games(
     for game, part in games.items():
         borrowed = part.paper is not None and ENV_IDS[game] == FRUITBOT
         name = f"{game} (against the paper's mean on Procgen)" if borrowed else game
-        reason = excuse(data, game, *networks)
+        reason = why_untested(data, game, *networks)
         suite = "Atari" if ENV_IDS[game] in ATARI else "Procgen"
         suites[suite][game] = replace(
-            part, label=f"{name}, {part.label}", excuse=reason, suite=suite
+            part, label=f"{name}, {part.label}", untested=reason, suite=suite
         )
     for suite, parts in suites.items():
         yield from pooled(f"{suite}, {label}", parts)
@@ -129,7 +129,7 @@ def over_games(
 
 def score(data: pd.DataFrame, game: str, network: str) -> pd.Series:
     """For each seed, its final evaluation on the levels that it trained on."""
-    return per("seed", "own", data, kind="standing", played=ENV_IDS[game], arm=network)
+    return per("seed", "own", data, kind="versus_blind", played=ENV_IDS[game], arm=network)
 
 
 def blind_play(data: pd.DataFrame, game: str) -> pd.Series:

@@ -8,7 +8,6 @@ import pandas as pd
 
 from algos.c51_pendulum_madelon import StackedC51
 from algos.rainbow_expert import ExpertNetwork
-from analysis.intervals import mean_interval
 from reproduce.measures.pixels import pixel_separability, salient_pixels
 from reproduce.model.claims import Claim, Comparison, Expected
 from reproduce.model.frames import per, where
@@ -36,12 +35,12 @@ def beside_paper(
     rows, shown = [], runs.games_in(data) or list(figures)
     for game in shown:
         expert, student = map(ours, by_network(data, game, column))
-        mark = blind_check.cell(runs.excuse(data, game, *NETWORKS))
+        label = blind_check.label(runs.why_untested(data, game, *NETWORKS))
         theirs: list[object] = ["not played", ""]
         if paper := figures.get(game):
             theirs = [Published(*paper[:2]), Published(*paper[2:])]
         imitates = imitation.cells(data, game, where(data, game=game, network="student"))
-        rows.append([game, theirs[0], expert, theirs[1], student, *imitates, mark])
+        rows.append([game, theirs[0], expert, theirs[1], student, *imitates, label])
     header = ["game", "expert, paper", "expert, ours", "student, paper", "student, ours"]
     others = published.in_one_line(figures, [game for game in figures if game not in shown])
     return Table(
@@ -54,32 +53,20 @@ def beside_paper(
 
 
 def in_detail(
-    title: str, columns: Mapping[str, str], data: pd.DataFrame, digits: int, *floors: str
+    title: str, columns: Mapping[str, str], data: pd.DataFrame, digits: int, *baselines: str
 ) -> list[Table]:
-    """For each game: both networks, their difference, and the networks that are `floors`."""
+    """For each game: both networks, their difference, and the networks that are `baselines`."""
     rows = []
     for game in runs.games_in(data):
         values = {
             network: [per("seed", c, data, game=game, network=network) for c in columns.values()]
-            for network in (*floors, *NETWORKS)
+            for network in (*baselines, *NETWORKS)
         }
         rows += [[game, network, *map(ours, own)] for network, own in values.items()]
-        if not runs.excuse(data, game, *NETWORKS):
+        if not runs.why_untested(data, game, *NETWORKS):
             both = zip(values["student"], values["expert"], strict=True)
             rows.append([game, "student − expert", *(ours(one - other) for one, other in both)])
     return [Table(title, ["game", "network", *columns], rows, digits)] if rows else []
-
-
-def finding(what: str, column: str, digits: int, paper: str, data: pd.DataFrame) -> str:
-    changes = []
-    for game in runs.games_in(data):
-        if reason := runs.excuse(data, game, *NETWORKS):
-            changes.append(f"no result on {game} ({reason})")
-        else:
-            expert, student = by_network(data, game, column)
-            change = mean_interval((student - expert).dropna())
-            changes.append(f"{change.text(f'+z,.{digits}f')} on {game}")
-    return f"The student's {what} minus its experts': {'; '.join(changes)}. {paper}."
 
 
 def falls(what: str, column: str, data: pd.DataFrame) -> Iterator[Comparison]:
@@ -125,7 +112,7 @@ def saliency_tables(request: Request, data: pd.DataFrame) -> list[Table]:
     title = f"Salient pixels a map, over each task's first {' or '.join(sorted(maps))}."
     details = (
         "Ours only: that count beside the sum of the map scaled to [0, 1], with an untrained "
-        f"network as a floor. {published.WHICH_MEASURE}"
+        f"network as a baseline. {published.WHICH_MEASURE}"
     )
     return [
         beside_paper(title, published.SALIENT_PIXELS, "pixels", data, digits=0),
@@ -152,7 +139,7 @@ def separability_tables(request: Request, data: pd.DataFrame) -> list[Table]:
         f"one action. A task's distinct states, on average: {', '.join(states)}."
     )
     columns = {"all features": "all_features", "dim 3": "dim3", "commonest action": "majority"}
-    floors = (
+    baselines = (
         "Ours only: one network's actions may be easier to tell apart than the other's, whatever "
         "the features. So here is the accuracy (%) on each network's actions from other features."
     )
@@ -161,7 +148,7 @@ def separability_tables(request: Request, data: pd.DataFrame) -> list[Table]:
     return [
         beside_paper(title, published.ACCURACY, "all_features", data, digits=2),
         *in_detail(details, columns, data, 1),
-        *in_detail(floors, sources, data, 1),
+        *in_detail(baselines, sources, data, 1),
     ]
 
 
@@ -201,9 +188,6 @@ TARGETS = [
                 expected=EXPECTED_FALL,
             ),
         ],
-        finding=partial(
-            finding, "count of salient pixels", "pixels", 0, "The paper's students have fewer"
-        ),
         beside_recorded=True,
     ),
     runs.target(
@@ -219,9 +203,6 @@ TARGETS = [
                 expected=EXPECTED_RISE,
             )
         ],
-        finding=partial(
-            finding, "separability (%)", "all_features", 1, "The paper's students lead"
-        ),
         beside_recorded=True,
     ),
     runs.target("table4", "hyperparameters", tables=settings_tables),

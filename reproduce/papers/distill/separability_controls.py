@@ -1,4 +1,4 @@
-"""Two questions about the pendulum's separability: what is its floor, and does it buy anything?"""
+"""The pendulum's separability: what are its baselines, and does it buy anything?"""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ from reproduce.model.target import Need
 from reproduce.papers.distill import pendulum_runs as runs
 from reproduce.papers.distill.scales import PENDULUM
 
-# Floors
+# Baselines
 
 SOURCES = {"commonest action": "majority", "raw input": "from_input"}
 SOURCES |= {"untrained network": "from_untrained"}
@@ -22,20 +22,20 @@ SOURCES |= {"untrained network": "from_untrained"}
 FEATURES = {"expert": ("all_features", "from_other"), "student": ("from_other", "all_features")}
 
 
-def floor_sizes(request: Request) -> list[int]:
+def baseline_sizes(request: Request) -> list[int]:
     return sorted({runs.usual_size(request), max(PENDULUM[request.scale].student_sizes)})
 
 
-def floor_needs(request: Request) -> Iterator[Need]:
+def baseline_needs(request: Request) -> Iterator[Need]:
     for seeds in runs.blocks(request):
-        for size in floor_sizes(request):
+        for size in baseline_sizes(request):
             pair = runs.student(request, seeds[0], size), runs.experts(request, seeds[0], 1)[0]
             yield Need(Measurement(pendulum_floors, pair), seeds, size=size)
 
 
-def floor_tables(request: Request, data: pd.DataFrame) -> list[Table]:
+def baseline_tables(request: Request, data: pd.DataFrame) -> list[Table]:
     rows = []
-    for size in floor_sizes(request):
+    for size in baseline_sizes(request):
         for network, features in FEATURES.items():
             own = where(data, size=size, network=network)
             cells = [ours(per("seed", column, own)) for column in (*SOURCES.values(), *features)]
@@ -103,9 +103,9 @@ def go_together(data: pd.DataFrame) -> list[Comparison]:
 TARGETS = [
     runs.target(
         "controls-floors",
-        "separability beside its floors, and on one set of actions",
-        floor_needs,
-        floor_tables,
+        "separability beside its baselines, and on one set of actions",
+        baseline_needs,
+        baseline_tables,
         claims=[
             Claim(
                 "On the same actions, the student's features are more separable than the expert's",

@@ -52,8 +52,8 @@ def needs(request: Request) -> Iterator[Need]:
                     yield check
 
 
-def with_standings(data: pd.DataFrame) -> pd.DataFrame:
-    return pd.concat([data, blind_check.standings(data)], ignore_index=True)
+def with_blind_play(data: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([data, blind_check.versus_blind(data)], ignore_index=True)
 
 
 def measured(data: pd.DataFrame, arm: str) -> pd.DataFrame:
@@ -64,12 +64,12 @@ def measured(data: pd.DataFrame, arm: str) -> pd.DataFrame:
 
 
 def tables(request: Request, data: pd.DataFrame) -> list[Table]:
-    data, rows = with_standings(data), list[list[object]]()
+    data, rows = with_blind_play(data), list[list[object]]()
     for arm in (EXPERT, ALONE, MANY):
         own = measured(data, arm)
         imitates = ["", ""] if arm == EXPERT else imitation.cells(data, GAME, own, arm)
         cells = [ours(per("seed", column, own)) for column in MEASURES.values()]
-        rows.append([arm, *cells, *imitates, blind_check.cell(runs.excuse(data, GAME, arm))])
+        rows.append([arm, *cells, *imitates, blind_check.label(runs.why_untested(data, GAME, arm))])
     table = Table(
         f"On {GAME}: an expert, a student of that game alone, and the student of all the Atari "
         "games, which has as many updates on it. Mean [95% interval over seeds].",
@@ -78,13 +78,13 @@ def tables(request: Request, data: pd.DataFrame) -> list[Table]:
         [0, 0, 0, 1, 1, 0, 0, 0],
         imitation.LEGEND,
     )
-    return [table, blind_check.table(data)] if len(where(data, kind="standing")) else [table]
+    return [table, blind_check.table(data)] if len(where(data, kind="versus_blind")) else [table]
 
 
 def exceeds(higher: str, lower: str, column: str, data: pd.DataFrame) -> list[Comparison]:
     one, other = (per("seed", column, measured(data, arm)) for arm in (higher, lower))
-    reason = runs.excuse(with_standings(data), GAME, EXPERT, higher, lower)
-    return [Comparison(f"{higher} minus {lower}", one, other, excuse=reason)]
+    reason = runs.why_untested(with_blind_play(data), GAME, EXPERT, higher, lower)
+    return [Comparison(f"{higher} minus {lower}", one, other, untested=reason)]
 
 
 CLAIMS = [

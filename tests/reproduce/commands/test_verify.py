@@ -16,7 +16,6 @@ from tests.support import ROOT, make
 def root(tmp_path):
     for folder in ("docs", "reproduce/recorded"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    shutil.copy(ROOT / "README.md", tmp_path)
     return tmp_path
 
 
@@ -51,12 +50,11 @@ def test_a_changed_measurement_is_named(root, capsys):
 
 
 @pytest.mark.slow
-def test_a_changed_figure_in_the_readme_or_the_results_is_named(root, capsys):
-    for page in (root / "README.md", root / "docs/results.md"):
-        page.write_text(page.read_text().replace("-277,", "-177,"))
+def test_a_changed_figure_in_the_results_is_named(root, capsys):
+    page = root / "docs/results.md"
+    page.write_text(page.read_text().replace("79.60", "97.60"))
     said = failure(verify.recompute, root, capsys)
-    for name in ("README.md", "results.md"):
-        assert re.search(rf"{name} has .*?-177,.*? the measurements give .*?-277,", said)
+    assert re.search(r"results.md has .*?97.60.*? the measurements give .*?79.60", said)
 
 
 @pytest.mark.slow

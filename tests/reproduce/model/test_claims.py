@@ -73,7 +73,7 @@ def test_every_part_must_hold():
 def test_units_with_no_spread_are_judged_by_the_sign_test(units, word, lower):
     part = Comparison("solved", seeds([1] * units), lower, paired=False, paper=0.1)
     assert part.verdict() == word
-    assert str(part) == f"solved: +0.5 (no spread); {units} seeds; the paper has +0.1"
+    assert part.interval() == (0.5, 0.5, 0.5, units)
 
 
 def test_rounding_is_no_spread():
@@ -82,16 +82,10 @@ def test_rounding_is_no_spread():
     assert part.verdict() == "inconclusive"
 
 
-@pytest.mark.parametrize(
-    ("our_lead", "ending"),
-    [
-        (50, "the paper has +10, which is outside our interval"),
-        (4, "+10, or +2 in proportion to our weaker agents, which is inside our interval"),
-    ],
-)
-def test_the_papers_size_is_set_against_our_interval_in_proportion(our_lead, ending):
+@pytest.mark.parametrize(("our_lead", "expected"), [(50, 10), (4, 2)])
+def test_the_papers_size_is_taken_in_proportion(our_lead, expected):
     part = Comparison("", seeds([1, 2, 3]), 0, paper=10, strength=strength(our_lead, 20))
-    assert str(part).endswith(ending)
+    assert part.expected == expected
 
 
 def test_each_pooled_game_keeps_its_own_proportion():
@@ -114,12 +108,12 @@ def test_each_pooled_game_keeps_its_own_proportion():
 def test_small_agents_never_contradict_a_paper(sign, source, verdict):
     claim = Claim("", source, lambda data: [Comparison("", sign * seeds([5, 5.1, 5.2]), 0)])
     judged = judge(claim, pd.DataFrame(), None, small=True)
-    assert judged.word + judged.qualifier == verdict
+    assert f"{judged.word} ({judged.qualifier})" == verdict
 
 
-def test_an_excuse_overrides_any_data():
+def test_a_reason_not_to_test_overrides_any_data():
     claim = Claim("", "", lambda data: [Comparison("", seeds([5, 5.1, 5.2]), 0)])
-    assert [judge(claim, pd.DataFrame(), excuse).word for excuse in (None, "too short")] == [
+    assert [judge(claim, pd.DataFrame(), untested).word for untested in (None, "too short")] == [
         "supported",
         "not tested",
     ]
@@ -128,4 +122,5 @@ def test_an_excuse_overrides_any_data():
 @pytest.mark.parametrize(("runs", "unit"), [(1, "4 games"), (3, "3 seeds")])
 def test_the_unit_is_a_game_only_when_seeds_are_few(runs, unit):
     scores = pd.DataFrame(np.ones((runs, 4))).rename_axis("seed")
-    assert str(compare("lead", scores, 0 * scores, None)).endswith(unit)
+    part = compare("lead", scores, 0 * scores, None)
+    assert f"{part.interval().n} {part.higher.index.name}s" == unit

@@ -29,15 +29,15 @@ def test_the_scope_gives_each_suites_seeds(tmp_path):
     scope = Outcome(
         select("table2", "cssc")[0], Request.parse("paper", "heist", "2"), tmp_path
     ).scope()
-    assert "Heist (easy), 2 seeds; Heist (hard), 2 of 3 seeds" in scope
+    assert "Heist (easy), 2 seeds; Heist (hard), 2 of 3 seeds" in scope["Games"]
 
 
 @pytest.mark.parametrize(
     ("name", "games", "reduced"),
     [("table2", "", "4 of 8 games"), ("figure8", "coinrun, bigfish, jumper", "4 of 50 levels")],
 )
-def test_a_verdict_names_whatever_was_reduced(name, games, reduced, tmp_path):
+def test_a_result_names_whatever_was_reduced(name, games, reduced, tmp_path):
     (target,) = select(name, "distill")
     core, paper = (Outcome(target, Request.parse(s, games), tmp_path) for s in ("core", "paper"))
-    assert reduced in core.shortfall()
-    assert not paper.shortfall()
+    assert reduced in core.limits()["Reduced to"]
+    assert not paper.limits()

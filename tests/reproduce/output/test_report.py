@@ -3,18 +3,17 @@
 import re
 
 import pytest
+from matplotlib.figure import Figure
 
-from analysis.files import InputError
 from reproduce.commands.record import record
 from reproduce.measures import store
 from reproduce.model.request import Request
-from reproduce.output import summary
+from reproduce.output import report
 from reproduce.output.effects import reading, rows_of
 from reproduce.output.outcome import Outcome
+from reproduce.output.pages import anchor, small_png
 from reproduce.output.recorded import recorded_request
 from reproduce.output.report import write_report
-from reproduce.output.scope import anchor
-from reproduce.output.terms import Glossary
 from reproduce.papers.catalogue import TARGETS, select
 from reproduce.runner.cost import load_speeds
 from tests.support import ROOT
@@ -29,21 +28,17 @@ def test_the_report_shows_recorded_results_apart_and_needs_no_other_file(tmp_pat
     assert page.count('src="') == page.count('src="data:') > 0
     assert "Incomplete" not in page
     assert "may have changed" not in page
-    answer, picture = page.partition("</h1>")[2].split("<p>")[1:3]
-    assert answer.startswith("<strong>")
-    assert picture.startswith("<img")
+    assert '<b class="verdict supported">' in page
     papers, _, ours = page.partition("<h2>Our controls</h2>")
     assert "The student only relies on" in papers
     assert "The released feature loss raises" in ours
 
 
-def test_a_sentence_is_refused_when_its_verdict_has_changed():
-    (target,) = select("figure5", "distill")
-    outcome = Outcome(target, recorded_request(target), store.RECORDED)
-    assert "unseen levels is -277" in summary.students_generalise({target.key: outcome}).rest
-    outcome.verdicts = [verdict._replace(word="contradicted") for verdict in outcome.verdicts]
-    with pytest.raises(InputError, match="to be supported in distill/figure5, which no longer"):
-        summary.students_generalise({target.key: outcome})
+def test_a_recorded_picture_is_drawn_only_where_the_docs_lack_it(tmp_path, monkeypatch):
+    shipped = (ROOT / "docs/results/effects.png").read_bytes()
+    assert report.recorded_picture("effects.png", pytest.fail) == report.embedded(shipped)
+    monkeypatch.setattr(report, "ROOT", tmp_path)
+    assert report.recorded_picture("effects.png", Figure) == report.embedded(small_png(Figure()))
 
 
 def test_an_effect_is_drawn_once_as_a_multiple_of_the_papers():
@@ -60,16 +55,8 @@ def test_an_effect_is_drawn_once_as_a_multiple_of_the_papers():
     assert row.ratios == [pytest.approx((-0.887, -1.247, -0.527), abs=0.002)]
 
 
-def test_a_term_is_defined_where_it_first_appears_and_not_again():
-    glossary = Glossary()
-    assert len(glossary.new_in("dim 3")) == 1
-    (term,) = glossary.new_in("above blind play, in dim 3")
-    assert term.startswith("**Blind play** is")
-    assert not glossary.new_in("blind play")
-
-
 def test_the_readme_is_short_and_soon_shows_a_picture():
-    text = re.sub("<!--.*?-->|\\|| -+ ", " ", (ROOT / "README.md").read_text())
+    text = re.sub("\\|| -+ ", " ", (ROOT / "README.md").read_text())
     assert len(text.split()) < 1_000
     assert len(text.partition("![")[0].split()) < 350
     assert sum(file.stat().st_size for file in ROOT.glob("docs/results/*")) < 2.5e6

@@ -42,16 +42,17 @@ def test_the_papers_own_scores_reproduce_the_audit_through_table_2():
         for (game, split, method), cell in scores.items()
     )
     (target,) = select("table2", "cssc")
-    assert next(target.claims[1].test(data)).excuse == "blind play was not measured"
-    standings = pd.DataFrame(
-        {"kind": "standing", "agent": "Rainbow", "arm": method, "played": f"{game}Easy-v0"}
+    assert next(target.claims[1].test(data)).untested == "blind play was not measured"
+    scores = pd.DataFrame(
+        {"kind": "versus_blind", "agent": "Rainbow", "arm": method, "played": f"{game}Easy-v0"}
         for game, _, method in published.EASY
     )
-    data = pd.concat([data, standings.assign(own=1, bar=0)], ignore_index=True)
+    data = pd.concat([data, scores.assign(own=1, threshold=0)], ignore_index=True)
     cells = as_cells(target.tables(Request("paper"), data)[0])
     assert (
         " ".join(row[4] for row in cells)
         == "0.2995 0.4131 0.1161 0.2006 0.0815 0.1234 0.0354 0.0860"
     )
     comparison, *_ = target.claims[1].test(data)
-    assert comparison.verdict() == "supported" and "; 12 games;" in str(comparison)
+    assert comparison.verdict() == "supported"
+    assert (comparison.interval().n, comparison.higher.index.name) == (12, "game")

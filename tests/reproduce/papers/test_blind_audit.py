@@ -24,7 +24,7 @@ def test_a_score_is_above_only_beyond_both_intervals():
     blind = Blind(random=Interval(2, 1, 3, 160), held=Interval(5, 4, 6, 160), key="up")
     scores = {str(score): Published(score) for score in (2, 3.5, 4, 6, 6.5)}
     row = Row("Table 5", "Maze", "test", scores, blind)
-    assert list(row.standings().values()) == ["below", "below", "level", "level", "above"]
+    assert list(row.positions().values()) == ["below", "below", "level", "level", "above"]
     assert blind_audit.count([row]) == Count(5, above=1, level=2, below=2, above_random=4)
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 
 from algos import rainbow_cssc
-from analysis.versions import describe
 from reproduce.measures import logs, store
 from reproduce.model.power import power
 from reproduce.model.request import Request
@@ -15,7 +14,7 @@ from reproduce.output.recorded import recorded_request
 from reproduce.output.tables import as_cells
 from reproduce.papers.catalogue import select
 from reproduce.papers.cssc import runs
-from reproduce.runner.wanted import in_turn, left_to_do
+from reproduce.runner.wanted import in_turn
 from tests.reproduce.support import runs_of, store_rows
 
 MINI = Request("mini")
@@ -48,15 +47,15 @@ def test_table_2_writes_the_files_that_the_manual_names(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("test", "marks", "has_gain"),
+    ("test", "labels", "has_gain"),
     [
         ([0.5, 0.8], ["NOT above: base", "NOT above: bigram"], False),
         ([0.5, 3], ["NOT above: base", "above"], True),
     ],
 )
-def test_a_test_score_is_marked_by_blind_play_on_unseen_levels(test, marks, has_gain, tmp_path):
+def test_a_test_score_is_labelled_by_blind_play_on_unseen_levels(test, labels, has_gain, tmp_path):
     rows = made_up(TABLE2, Request(), tmp_path, train=[4, 6], test=test).tables[0].rows
-    assert [row[-1] for row in rows[:4]] == ["above", "above", *marks]
+    assert [row[-1] for row in rows[:4]] == ["above", "above", *labels]
     assert (rows[3][-2] != "n/a") == has_gain
 
 
@@ -104,34 +103,31 @@ def words(outcome):
 def test_a_gain_is_supported_as_small_scale_evidence(tmp_path):
     outcome = made_up(CONTROL, MINI, tmp_path, train=[4, 6, 6], test=[2, 3, 3])
     assert words(outcome) == ["supported", "supported", "supported", "inconclusive"]
-    assert outcome.verdicts[0].qualifier == " (small-scale evidence)"
-    assert (
-        "unseen levels (Fruitbot), Rainbow scores 2.0, where blind play gets 1.0" in outcome.finding
-    )
-    assert "CSSC changes that by +1.0 [+1.0, +1.0]; the paper has" in outcome.finding
+    assert outcome.verdicts[0].qualifier == "small-scale evidence"
+    assert outcome.verdicts[1].parts[0].interval().mean == pytest.approx(1)
 
 
-def test_an_arm_that_is_not_above_blind_play_is_marked_and_gets_no_gain_or_verdict(tmp_path):
+def test_an_arm_that_is_not_above_blind_play_is_labelled_and_gets_no_gain_or_verdict(tmp_path):
     outcome = made_up(CONTROL, MINI, tmp_path, train=[1.4, 6, 4], test=[2, 3, 3])
     assert words(outcome) == ["not tested", "not tested", "not tested", "supported"]
     rows = {row[0]: row[1:5] for row in as_cells(outcome.tables[0])}
     assert "Rainbow (not above blind play: base)" in rows
     assert rows["bigram − Rainbow"] == ["n/a"] * 4
-    assert outcome.finding == "There is no result (not above blind play: base)."
+    assert outcome.verdicts[0].parts[0].untested == "not above blind play: base"
 
 
 def test_test_scores_below_blind_play_mean_that_neither_generalises(tmp_path):
     outcome = made_up(CONTROL, MINI, tmp_path, train=[4, 6, 4], test=[-2, -1, -2])
     assert words(outcome) == ["supported", "not tested", "supported", "supported"]
-    assert outcome.finding.startswith("Neither agent generalises; on the training levels")
-    assert "CSSC changes that by +2.0 [+2.0, +2.0]" in outcome.finding
+    assert outcome.verdicts[1].parts[0].untested.endswith("so neither generalises")
+    assert outcome.verdicts[0].parts[0].interval().mean == pytest.approx(2)
 
 
 def test_the_recorded_control_has_little_power_in_proportion():
     (part,) = Outcome(CONTROL, MINI, store.RECORDED).verdicts[0].parts
     assert part.paper == pytest.approx(3.43)
     assert part.expected == pytest.approx(3.43 * (4.47 + 0.66) / (26.2 + 0.66), abs=0.01)
-    assert power([part]).startswith("Power: 9%")
+    assert power(part).chance == pytest.approx(0.09, abs=0.005)
 
 
 @pytest.mark.slow
@@ -192,62 +188,6 @@ def test_an_atari_score_is_played_by_the_weights_and_not_read_from_training(tmp_
     assert scores.to_dict("records") == [{"task": "Pong-v5", "split": "final_train", "return": 0}]
 
 
-def stored_by_the_release(request, results, resumes):
-    """Table 8's measurements without their runs. The base scores 5 in training, and CSSC 9."""
-    (target,) = select("table8", "cssc")
-    for job in in_turn([target], request):
-        if job.kind == "blind_returns":
-            store_rows(job, [{"task": "Pong-v5", "random": 1, "constant": 0, "bar": 2}], results)
-            continue
-        job, (run,) = replace(job, function=logs.scores), job.after
-        score = 5 if run.arm == "base" else 9
-        store_rows(job, [{"task": "Pong-v5", "split": "train", "return": score}], results)
-        sha256 = describe(run.script.source).sha256
-        described = {
-            "algorithm": run.algorithm,
-            "script_sha256": sha256,
-            "settings": {},
-            "hardware": {"cpu": "a processor", "gpu": None},
-            "wall_seconds": 1.0,
-            "cpu_seconds": 1.0,
-            "steps": 50_000_000,
-            "resumes": [{"step": step, "script_sha256": sha256} for step in resumes],
-        }
-        about = json.loads(job.mark(results).read_text())
-        job.mark(results).write_text(json.dumps(about | {"runs": {run.name: described}}))
-    return target
-
-
-PONG = Request.parse("paper", "pong")
-
-
-@pytest.mark.parametrize("bfloat16", [False, True])
-@pytest.mark.parametrize("resumes", [[], [50_000_000]])
-def test_a_stored_atari_score_of_an_unbroken_run_is_shown_and_labelled(resumes, bfloat16, tmp_path):
-    target = stored_by_the_release(replace(PONG, bfloat16_everywhere=bfloat16), tmp_path, resumes)
-    elsewhere = replace(PONG, bfloat16_everywhere=not bfloat16)
-    assert left_to_do(in_turn([target], elsewhere, tmp_path), tmp_path) == []
-    outcome = Outcome(target, elsewhere, tmp_path)
-    assert as_cells(outcome.tables[0]) == [
-        ["Pong", "train", "20.70", "5.00", "20.90", "9.00", "above"]
-    ]
-    assert outcome.notes[0].startswith("A final score is of the last 100 training episodes")
-
-
-def test_that_of_a_stopped_run_is_neither_shown_nor_trained_again_unasked(tmp_path):
-    target = stored_by_the_release(PONG, tmp_path, resumes=[1_000])
-    assert left_to_do(in_turn([target], PONG, tmp_path), tmp_path) == []
-    outcome = Outcome(target, PONG, tmp_path)
-    assert not outcome.found
-    assert "a run that was stopped, which biases it. Copy rainbow_cssc-Pong" in outcome.faults[0]
-
-    for run in runs_of([target], PONG):
-        run.folder(tmp_path).mkdir(parents=True)
-        run.mark(tmp_path).write_text("{}")
-    kinds = {job.kind for job in in_turn([target], PONG, tmp_path)}
-    assert kinds == {"played_scores", "blind_returns"}
-
-
 def as_if_stopped(target, results):
     """A recorded target, had each of its runs been resumed once."""
     request = recorded_request(target)
@@ -265,7 +205,7 @@ def test_a_stopped_runs_training_curve_is_in_no_table_or_verdict(tmp_path):
     control = as_if_stopped(CONTROL, tmp_path)
     assert as_cells(control.tables[0])[0][1:5:3] == ["4.5 [4.1, 4.8]", "not run"]
     assert words(control) == ["inconclusive", "not tested", "not tested", "inconclusive"]
-    assert control.notes[0].startswith("Some runs were stopped in training")
+    assert control.notes[0].startswith("Stopped in training")
     assert control.figure().axes[0].lines
     baselines = as_if_stopped(*select("baselines", "checks"), tmp_path)
     assert {row[3] for row in baselines.tables[0].rows} == {None}
@@ -275,23 +215,24 @@ def test_a_stopped_runs_training_curve_is_in_no_table_or_verdict(tmp_path):
 def test_the_learning_check_uses_training_episodes_only_of_runs_that_were_never_stopped(tmp_path):
     (target,) = select("learning", "checks")
     outcome = Outcome(target, recorded_request(target), store.RECORDED)
-    assert as_cells(outcome.tables[0])[0][4:6] == ["3.6 [3.3, 3.8]", "4.0"]
-    assert words(outcome)[:5] == ["supported"] * 3 + ["contradicted", "supported"]
+    assert as_cells(outcome.tables[0])[0][1:3] == ["3.6", "4.0"]
+    assert as_cells(as_if_stopped(target, tmp_path).tables[0])[0][1:3] == ["n/a", "4.0"]
 
-    outcome = as_if_stopped(target, tmp_path)
-    assert as_cells(outcome.tables[0])[0][4:6] == ["n/a", "4.0"]
-    assert words(outcome)[:5] == ["inconclusive"] * 5
+
+def test_the_learning_check_sets_each_arm_beside_blind_play_on_its_own_levels():
+    (target,) = select("learning", "checks")
+    outcome = Outcome(target, recorded_request(target), store.RECORDED)
+    arms = {row[1]: row[2:] for row in as_cells(outcome.tables[-1])}
+    assert arms["PPO, base"] == ["3.91", "2.00", "5.00", "0 of 1", "NOT above"]
+    # The mean of each expert's 8.8, 19.7 and 21.6 on its own level.
+    assert arms["expert"] == ["16.70", "-3.17", "1.33", "3 of 3", "above"]
+    assert outcome.verdicts[0].parts[1].untested == "not above blind play: base"
 
 
 @pytest.mark.parametrize(
-    ("score", "said"),
-    [
-        (6.2, "That is 80% of its lead."),
-        (5.2, "That is 61% of its lead, which is well short."),
-        (2.1, "ours is not above blind play."),
-    ],
+    ("score", "share"), [(6.2, "80"), (5.2, "61"), (2.1, "NOT above blind play")]
 )
-def test_the_outside_check_compares_leads_over_blind_play(score, said, tmp_path):
+def test_the_outside_check_compares_leads_over_blind_play(score, share, tmp_path):
     (target,) = select("baselines", "checks")
     for job in in_turn([target], MINI):
         row = {"task": "StarpilotEasy-v0", "split": "train", "step": 1_000_000, "return": score}
@@ -301,4 +242,4 @@ def test_the_outside_check_compares_leads_over_blind_play(score, said, tmp_path)
         if job.kind == "blind_returns":
             rows = [{"task": row["task"], "random": 2, "constant": 1, "bar": 2.5}]
         store_rows(job, rows, tmp_path)
-    assert Outcome(target, MINI, tmp_path).finding.endswith(said)
+    assert as_cells(Outcome(target, MINI, tmp_path).tables[0])[-1][-1] == share

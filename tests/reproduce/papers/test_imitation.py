@@ -86,7 +86,7 @@ def test_the_recorded_procgen_results_stand_without_the_agreement_that_they_lack
     (target,) = select("table2", "distill")
     outcome = Outcome(target, recorded_request(target), store.RECORDED)
     fruitbot = by_name(outcome.tables[0])["Fruitbot"]
-    assert outcome.is_sound
+    assert not outcome.flaw
     assert fruitbot[2] == "1873 [1654, 2093]"
     assert fruitbot[-3] == "not measured"
     assert "[" in fruitbot[-2]

@@ -13,6 +13,7 @@ from reproduce.output.recorded import recorded_request
 from reproduce.output.report import users_outcome
 from reproduce.output.screen import screen
 from reproduce.output.tables import as_cells
+from reproduce.output.verdicts import claims_table, comparisons_table, word
 from reproduce.papers.catalogue import require_games, select
 from reproduce.papers.distill.scales import ATARI, BIGFISH
 from reproduce.runner.wanted import in_turn
@@ -123,7 +124,7 @@ def test_a_students_loss_on_pong_is_a_share_of_the_lead_over_blind_play(
     assert verdict.parts[0].interval().mean == pytest.approx(-lost)
 
 
-def test_on_procgen_too_weak_experts_do_not_excuse_a_weaker_student(tmp_path):
+def test_on_procgen_too_weak_experts_do_not_hide_a_weaker_student(tmp_path):
     """The student loses 2 points of FruitBot's range of 34, which is half of its experts' lead."""
     scores = {"expert": [5, 5.1, 4.9], "student": [3, 3.2, 2.8]}
     outcome = made_up("figure6", Request.parse("mini", "fruitbot", "3"), tmp_path, 1, scores=scores)
@@ -158,7 +159,7 @@ MORE = {"expert": FEWER["student"], "student": FEWER["expert"]}
 def test_small_agents_can_support_a_claim_but_not_contradict_it(request_, pixels, said, tmp_path):
     outcome = made_up("table2", request_, tmp_path, 1, scores=LEARNT, salient_pixels=pixels)
     verdict = verdict_on("fewer important pixels", outcome)
-    assert (verdict.word + verdict.qualifier).startswith(said)
+    assert word(verdict).startswith(said)
 
 
 def test_atari_and_procgen_are_pooled_apart_and_each_keeps_its_seeds(tmp_path):
@@ -179,7 +180,7 @@ def test_a_student_that_is_not_above_blind_play_gets_no_difference_or_verdict(tm
     assert {verdict.word for verdict in outcome.verdicts} == {"not tested"}
     assert as_cells(outcome.tables[0])[0][-1] == "NOT above: student"
     assert "student − expert" not in outcome.markdown()
-    assert "no result on Fruitbot (not above blind play: student)" in outcome.finding
+    assert claims_table(outcome.verdicts).rows[1][2] == "not above blind play: student"
     assert "student - - - - - - - - 50*" in " ".join(screen(outcome, [tmp_path]).split())
 
 
@@ -202,7 +203,7 @@ def test_the_report_finds_a_study_of_only_some_of_a_scales_games(tmp_path):
     outcome = users_outcome(target, Request(), tmp_path)
     assert outcome.request == procgen
     assert outcome.verdicts[0].word == "supported"
-    assert "2 of 7 games" in outcome.verdicts[0].qualifier
+    assert "2 of 7 games" in outcome.limits()["Reduced to"]
 
 
 def test_training_episodes_are_never_taken_for_a_score(tmp_path):
@@ -211,7 +212,7 @@ def test_training_episodes_are_never_taken_for_a_score(tmp_path):
     for job in in_turn([target], request):
         if job.kind == "scores":
             store_rows(job, store.read(job.mark(tmp_path))[0].assign(split="train"), tmp_path)
-    assert "blind play was not measured" in Outcome(target, request, tmp_path).finding
+    assert "blind play was not measured" in Outcome(target, request, tmp_path).markdown()
 
 
 def test_the_default_scale_is_shown_beside_the_recorded_result(tmp_path):
@@ -224,9 +225,11 @@ def test_the_default_scale_is_shown_beside_the_recorded_result(tmp_path):
     assert re.search(r"Recorded \(7 games; .*; 3 to 5 seeds\) expert 3162 3359 4753\* ", shown)
     assert re.search(r"student 4309 3615 5075\* 4369\* 4878 - 3058 - 2333", shown)
     assert re.search(r"This run \(Fruitbot; .*; 1 seed\) expert( -){8} 100 student", shown)
-    assert re.search(r"Finding \(recorded\): [^.]* \+459 \[\+272, \+647\] on Fruitbot", shown)
-    assert "Trust: this run has 1 seed and tests no claim" in shown
-    assert "cannot contradict the paper" in shown
+    assert (
+        "pooled over 3 games +55.7 -18.0 [-22.1, -14.0]" in shown.partition("Recorded verdicts")[2]
+    )
+    assert "Tests no claim: SCALE=quick cuts the runs short" in shown
+    assert "inconclusive (small-scale evidence points the other way)" in shown
 
 
 def recorded(name):
@@ -241,10 +244,11 @@ def test_the_recorded_bigfish_student_agrees_with_the_paper_that_it_does_not_gen
 
 
 def test_recorded_verdicts_say_when_the_papers_size_is_outside_our_interval():
-    bigfish = next(r for r in recorded("table3").verdicts[0].reasons if "Bigfish" in r)
-    assert "+0.715 [-0.4595, +1.89]; 5 seeds; the paper has +2.47, which is outside" in bigfish
-    trend = verdict_on("has a rising trend", recorded("table1"))
-    assert "[+1.658, +3.097]; 20 seeds; the paper has +4.398, which is outside" in trend.reasons[0]
+    rows = comparisons_table(recorded("table3").verdicts).rows
+    bigfish = next(row for row in rows if "Bigfish" in row[1])
+    assert bigfish[3:8] == ["+2.47", "+0.71 [-0.46, +1.89]", "5 seeds", "95%", "no"]
+    trend = comparisons_table([verdict_on("has a rising trend", recorded("table1"))]).rows[0]
+    assert trend[3:8] == ["+4.40", "+2.38 [+1.66, +3.10]", "20 seeds", "95%", "no"]
 
 
 def test_the_smallest_budget_still_leaves_every_run_an_update():

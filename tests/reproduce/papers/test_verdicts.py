@@ -32,7 +32,7 @@ def test_students_that_are_stuck_on_one_action_are_named_and_get_no_verdict(tmp_
             )
     outcome = Outcome(target, request, tmp_path)
     assert {verdict.word for verdict in outcome.verdicts} == {"not tested"}
-    assert "Stuck on one action, and so separable whatever their features: 160" in outcome.notes[0]
+    assert "Stuck on one action: 160" in outcome.notes[0]
 
 
 def test_ties_are_left_out_of_a_count_of_games():
@@ -50,7 +50,7 @@ def test_only_a_student_that_falls_short_contradicts_parity(student, word, monke
     monkeypatch.setattr(pixel_figures, "games_in", lambda data: ["Coinrun"])
     monkeypatch.setattr(pixel_figures, "experts_lead", lambda data, game: 5)
     monkeypatch.setattr(pixel_figures.runs, "score", lambda data, game, name: returns[name])
-    monkeypatch.setattr(pixel_figures.runs, "excuse", lambda *_: None)
+    monkeypatch.setattr(pixel_figures.runs, "why_untested", lambda *_: None)
     assert decide(list(pixel_figures.matches_experts(["Coinrun"], pd.DataFrame()))) == word
 
 

@@ -1,14 +1,17 @@
-"""What the front pages and the last screen say of a CSSC study, whichever way it goes."""
+"""What the results page and the last screen say of a CSSC study, whichever way it goes."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from reproduce.measures import store
 from reproduce.model.request import Request
-from reproduce.output import outcome, summary
+from reproduce.output import outcome
 from reproduce.output.effects import reading, rows_of
+from reproduce.output.report import as_html
 from reproduce.output.screen import screen
+from reproduce.output.verdicts import claims_table, comparisons_table
 from reproduce.papers.catalogue import select
 from tests.reproduce.papers.test_cssc import TABLE2, made_up
 
@@ -17,23 +20,30 @@ STUDY = Request.parse("mini", "starpilot")
 
 
 @pytest.mark.parametrize(
-    ("with_cssc", "change", "by"),
-    [(5, "a gain", "+1.0"), (4, "no clear change", "+0.0"), (3, "a loss", "-1.0")],
+    ("with_cssc", "ours", "word"),
+    [
+        (5, "+1.00 [+0.99, +1.02]", "supported (small-scale evidence)"),
+        (3, "-1.00 [-1.01, -0.98]", "inconclusive (small-scale evidence points the other way)"),
+    ],
 )
-def test_the_finding_follows_the_result(with_cssc, change, by, tmp_path):
+def test_a_claims_rows_follow_the_result(with_cssc, ours, word, tmp_path):
     study = made_up(TABLE2, STUDY, tmp_path, train=[5, 6], test=[4, with_cssc])
-    headline, rest, _ = summary.cssc_on_unseen_levels({TABLE2.key: study})
-    assert headline == f"With CSSC, a small Rainbow shows {change}"
-    assert "200 levels of Starpilot" in rest
-    assert f"Rainbow's score of 4.0 on unseen ones by {by} [" in rest
+    (verdict,) = [each for each in study.verdicts if "test score in easy" in each.claim.wording]
+    claim, comparison = claims_table([verdict]).rows
+    assert claim[1:] == ["", "", word]
     # The paper gains 43.4 - 26.37. Over blind play, our baseline leads by 3, and its by 25.37.
-    assert rest.endswith("is +2.0, outside that interval")
+    assert comparison[1:] == ["+17.03, scaled +2.01", ours, ""]
+    assert comparisons_table([verdict]).rows[0][5:8] == ["6 seeds", "95%", "no"]
+
+
+def test_a_claims_text_stays_text(tmp_path):
+    claim = replace(TABLE2.claims[0], wording="a | <b> *c*")
+    study = made_up(replace(TABLE2, claims=[claim]), STUDY, tmp_path, train=[5, 6], test=[4, 5])
+    assert "<td>1. a | &lt;b&gt; *c* (" in as_html(study.markdown())
 
 
 def test_forms_of_cssc_that_disagree_are_mixed_and_share_a_row(tmp_path):
     study = made_up(TABLE7, STUDY, tmp_path, train=[5, 6, 6], test=[4, 5, 3])
-    headline = summary.cssc_on_unseen_levels({TABLE7.key: study}).headline
-    assert headline == "With CSSC, a small PPO shows mixed results"
     (rows,) = rows_of([study]).values()
     unigram, bigram = rows["CSSC raises PPO's score on unseen levels"].ratios
     assert reading(rows["CSSC raises PPO's score on unseen levels"]) == "mixed"
@@ -56,6 +66,6 @@ def test_a_short_run_is_shown_beside_the_study_once_that_is_recorded(tmp_path, m
     recorded = " ".join(shown.partition("Recorded (Starpilot; ")[2].split())
     assert "easy (train) 0.0407 0.05" in recorded  # StarPilot's range is from 2.5 to 64.
     assert "This run (Fruitbot; 1 training level; 1 seed)" in shown
-    assert "Finding (recorded): On unseen levels (Starpilot), Rainbow scores 4.0" in shown
+    assert "+17.03, scaled +2.01 +1.00 [" in recorded.partition("Recorded verdicts")[2]
     assert "* Not a result" in shown
     assert len(shown.splitlines()) <= 32
