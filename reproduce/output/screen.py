@@ -65,15 +65,18 @@ def beside_the_paper(layout: Layout, outcome: Outcome) -> str:
     for name, own in (("Recorded", outcome.recorded), ("This run", outcome)):
         if own:
             blocks[f"{name} ({in_short(own)})"] = layout.ours(own.data)
-    return "\n".join([wrapped(layout.caption), "", *stacked(blocks)])
+    return "\n".join([wrapped(layout.caption), *stacked(blocks)])
 
 
 def verdict_lines(judged: Sequence[Verdict]) -> Iterator[str]:
+    """Each claim, over its tested comparisons; if it has none, over those that say why."""
     blocks = {}
     for verdict in judged:
+        made = [part for part in verdict.parts if part.role == "decides" and part.interval()]
+        shown = [part for part in made if not part.untested] or made
         blocks[f"{verdict.claim.wording}: {verdicts.word(verdict)}"] = {
             part.label: {"paper": verdicts.papers(part) or "-", "ours": verdicts.ours(part)}
-            for part in verdicts.decisive(verdict)
+            for part in shown
         }
     return stacked(blocks)
 

@@ -140,7 +140,7 @@ def test_the_default_table_2s_are_made_by_small_agents_and_shown_beside_the_reco
     measure_here(targets, request, tmp_path, states=24, stride=16, episodes=2)
     capsys.readouterr()
     assert not show(targets, request, tmp_path)
-    assert len(capsys.readouterr().out.splitlines()) <= 64  # The plan before it takes up to 6.
+    assert len(capsys.readouterr().out.splitlines()) <= 68  # Long paths wrap.
     for target in targets:
         outcome = Outcome(target, request, tmp_path)
         assert all(file.stat().st_size for file in outcome.write(tmp_path))

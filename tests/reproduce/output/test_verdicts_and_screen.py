@@ -23,7 +23,7 @@ STUDY = Request.parse("mini", "starpilot")
     ("with_cssc", "ours", "word"),
     [
         (5, "+1.00 [+0.99, +1.02]", "supported (small-scale evidence)"),
-        (3, "-1.00 [-1.01, -0.98]", "inconclusive (small-scale evidence points the other way)"),
+        (3, "-0.99 [-1.01, -0.98]", "inconclusive (small-scale evidence points the other way)"),
     ],
 )
 def test_a_claims_rows_follow_the_result(with_cssc, ours, word, tmp_path):

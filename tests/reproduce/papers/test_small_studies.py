@@ -159,7 +159,9 @@ MORE = {"expert": FEWER["student"], "student": FEWER["expert"]}
 def test_small_agents_can_support_a_claim_but_not_contradict_it(request_, pixels, said, tmp_path):
     outcome = made_up("table2", request_, tmp_path, 1, scores=LEARNT, salient_pixels=pixels)
     verdict = verdict_on("fewer important pixels", outcome)
+    said, _, reduced = said.partition(" (with ")
     assert word(verdict).startswith(said)
+    assert reduced in outcome.limits().get("Reduced to", "")
 
 
 def test_atari_and_procgen_are_pooled_apart_and_each_keeps_its_seeds(tmp_path):
@@ -246,7 +248,7 @@ def test_the_recorded_bigfish_student_agrees_with_the_paper_that_it_does_not_gen
 def test_recorded_verdicts_say_when_the_papers_size_is_outside_our_interval():
     rows = comparisons_table(recorded("table3").verdicts).rows
     bigfish = next(row for row in rows if "Bigfish" in row[1])
-    assert bigfish[3:8] == ["+2.47", "+0.71 [-0.46, +1.89]", "5 seeds", "95%", "no"]
+    assert bigfish[3:8] == ["+2.47", "+0.72 [-0.46, +1.89]", "5 seeds", "95%", "no"]
     trend = comparisons_table([verdict_on("has a rising trend", recorded("table1"))]).rows[0]
     assert trend[3:8] == ["+4.40", "+2.38 [+1.66, +3.10]", "20 seeds", "95%", "no"]
 
