@@ -1,4 +1,4 @@
-"""The sound measurements among some needs, as one frame, and what is wrong with the others."""
+"""The valid measurements among some needs, as one frame, and what is wrong with the others."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,6 +7,7 @@ import pandas as pd
 
 from reproduce.measures import integrity, logs, store
 from reproduce.measures.runs import damage
+from reproduce.migrations.atari_scores import is_of_training
 from reproduce.model.jobs import Measurement
 from reproduce.model.target import Need
 
@@ -55,6 +56,8 @@ def gather(needs: list[Need], results: Path) -> Gathered:
         frame, about = store.read(job.mark(results))
         found.append(need)
         made[job.name] = job, about
+        if is_of_training(job):
+            frame = frame.assign(split="final_train", of_training=True)
         if job.env_id and job.function in (logs.curves, logs.last_episodes):
             frame = frame.assign(stopped=logs.was_stopped(about))
         # A pendulum run holds a block of seeds, of which fewer may be wanted.

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reproduce.measures.integrity import fault, has_its_runs
+from reproduce.migrations.atari_scores import stored_instead
 from reproduce.migrations.measurements import migrate
 from reproduce.model.jobs import Job, Measurement, in_order
 from reproduce.model.request import Request
@@ -36,6 +37,8 @@ def wanted_by(target: Target, request: Request, results: Path = NOWHERE) -> Want
     uses_blind_play = target.tables or target.claims or target.draws_blind_play
     if uses_blind_play and not target.measures_blind_play:
         checks = list(blind_check.checks(needs, request))
+    for need in needs + checks:
+        need.measurement = stored_instead(need.measurement, results)
     return Wanted(needs, checks)
 
 
