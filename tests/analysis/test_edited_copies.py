@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from algos.methods import decorrelation
 from analysis.agents import load_gym_agent, load_pendulum_agents, load_pixel_agent
 from analysis.files import InputError, read_weights
 from analysis.networks.rebuild import run_script
@@ -104,7 +105,7 @@ def test_a_new_encoders_name_is_refused_and_then_measured(tmp_path):
     train_copy(tmp_path, "rainbow_expert", edits, **EXPERT, encoder="tiny")
     with pytest.raises(InputError, match="pass `script` with the file"):
         load_pixel_agent(tmp_path / "run")
-    with pytest.raises(InputError, match="has been edited since it trained"):
+    with pytest.raises(InputError, match=r"has another network than .*rainbow_expert\.py"):
         load_pixel_agent(tmp_path / "run", script=ROOT / "algos" / "rainbow_expert.py")
     agent = load_pixel_agent(tmp_path / "run", cuda=False, script=tmp_path / "mine.py")
     assert agent(torch.zeros(1, 3, 64, 64)).shape == (1, 15)
@@ -128,11 +129,11 @@ def test_a_later_version_of_a_copy_must_have_its_network(
 ):
     folder, file, _ = copies[kind]
     later = tmp_path / "later.py"
-    later.write_text(replaced(file.read_text(), ("loss = ", "loss = 2 * "), ("# Loss", "# Mine")))
+    later.write_text(replaced(file.read_text(), ("optimizer.step()", "pass"), ("# Loss", "# Mine")))
     load(folder, script=later)
     assert capsys.readouterr().err == ""
     later.write_text(replaced(file.read_text(), edit))
-    with pytest.raises(InputError, match=r"the network in .*later\.py has been edited since"):
+    with pytest.raises(InputError, match=r"later\.py: .*same weights give other outputs"):
         load(folder, script=later)
 
 
@@ -140,9 +141,8 @@ def test_a_later_version_of_a_copy_must_have_its_network(
     ("text", "message"),
     [
         ("import absent_module", "fails to load: ModuleNotFoundError"),
-        ("", "must define the class MLPNetwork"),
-        ("class MLPNetwork: ...\nclass Mine(MLPNetwork): ...", "both MLPNetwork and Mine"),
-        ("from algos.ppo_cssc_gym import MLPNetwork, probe", "same weights give other outputs"),
+        ("", "has no attribute 'Args'"),
+        ("from algos.ppo_cssc_gym import Args", "same weights give other outputs"),
     ],
 )
 def test_a_wrong_script_gets_one_message(text, message, copies, tmp_path):
@@ -156,6 +156,72 @@ def test_a_gymnasium_copy_with_our_network_needs_no_script(tmp_path):
     own, states = script.MLPNetwork(31, 2), torch.randn(3, 31)
     own.load_state_dict(load_file(tmp_path / "run" / "model.safetensors"))
     assert torch.equal(load_gym_agent(tmp_path / "run")(states), own(states))
+
+
+PPO = {"env_id": "starpilot", "encoder": "small", "num_envs": 2, "num_steps": 8}
+PPO |= {"total_timesteps": 16, "num_minibatches": 1, "eval_frequency": 0, "final_episodes": 0}
+TANH_FLAG = [
+    ("    seed: Non", "    tanh: bool = False\n    seed: Non"),
+    ('encoder: str = "impala") -> None:', 'encoder: str = "impala", tanh=False) -> None:'),
+    ("        self.actor = nn", "        self.tanh = tanh\n        self.actor = nn"),
+    (
+        "return self.hidden(self.encoder.encode(observations)).relu()",
+        "x = self.hidden(self.encoder.encode(observations))\n"
+        "        return x.tanh() if self.tanh else x.relu()",
+    ),
+    ("actions, args.encoder)", "actions, args.encoder, args.tanh)"),
+]
+
+
+def test_a_flag_that_changes_the_network_is_rebuilt(tmp_path):
+    train_copy(tmp_path, "ppo_cssc", TANH_FLAG, **PPO, tanh=True)
+    with pytest.raises(InputError, match="same weights give other outputs"):
+        load_pixel_agent(tmp_path / "run", cuda=False)
+    agent = load_pixel_agent(tmp_path / "run", cuda=False, script=tmp_path / "mine.py")
+    assert agent.features(torch.full((1, 3, 64, 64), 200)).min() < 0
+
+
+def test_a_network_that_build_network_does_not_give_is_refused(tmp_path):
+    in_train = ("        optimizer = Adam", "        master.tanh = True\n        optimizer = Adam")
+    train_copy(tmp_path, "ppo_cssc", [*TANH_FLAG, in_train], **PPO)
+    with pytest.raises(InputError, match="same weights give other outputs"):
+        load_pixel_agent(tmp_path / "run", cuda=False, script=tmp_path / "mine.py")
+
+
+METHOD = """
+import torch
+from pydantic.dataclasses import dataclass
+from algos import ppo_cssc
+
+@dataclass
+class Args(ppo_cssc.Args):
+    width: int = 2
+
+class Network(ppo_cssc.PPONetwork):
+    def __init__(self, args, shape, actions):
+        super().__init__(shape, actions, args.encoder)
+        self.projector = torch.nn.Linear(256, args.width)
+
+build_network = Network
+"""
+
+
+def test_a_method_with_weights_of_its_own_is_measured_as_a_policy(tmp_path):
+    (file := tmp_path / "method.py").write_text(METHOD)
+    method = run_script(file)
+    args = method.Args(run_dir=tmp_path / "run", width=5, **PPO)
+    method.ppo_cssc.train(args, build_network=method.build_network)
+    with pytest.raises(InputError, match="pass `script`"):
+        load_pixel_agent(tmp_path / "run", cuda=False)
+    agent = load_pixel_agent(tmp_path / "run", cuda=False, script=file)
+    assert (agent.network.projector.out_features, agent.outputs) == (5, "logits")
+
+
+def test_a_method_that_changes_only_the_loss_needs_no_script(tmp_path):
+    args = decorrelation.Args(run_dir=tmp_path, **PPO)
+    decorrelation.ppo_cssc.train(args, auxiliary_loss=decorrelation.auxiliary_loss)
+    loaded = load_pixel_agent(tmp_path, cuda=False).network.state_dict()
+    torch.testing.assert_close(loaded, load_file(tmp_path / "model.safetensors"))
 
 
 TASK = """

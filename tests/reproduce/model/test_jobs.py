@@ -56,9 +56,7 @@ def edited_run(tmp_path, edit, name="ppo_cssc", **flags):
 @pytest.mark.parametrize(
     "edit",
     [
-        ("norm_adv: bool = True", "norm_adv: bool = False"),
-        ("gamma: float = 0.999", "gamma: float = 0.9"),
-        ("    seed: int", "    mine: float = 0.5\n    seed: int"),
+        ("    seed: Non", "    mine: bool = False\n    seed: Non"),
         ("- args.ent_coef", "+ args.ent_coef"),
     ],
 )
@@ -68,20 +66,16 @@ def test_an_edit_gives_a_new_run_but_the_recorded_one_is_still_found(edit, tmp_p
     assert edited.as_recorded.name == ours.name
 
 
-@pytest.mark.parametrize(
-    ("name", "edit", "flags"),
-    [
-        ("rainbow_cssc", ("(128, 128, 32)", "(64, 256, 32)"), {"env_id": "coinrun hard"}),
-        ("rainbow_cssc", ("(128, 128, 32)", "(64, 128, 32)"), {"batch_size": 64}),
-        ("rainbow_expert", ("(4_000, 8_000)", "(4_000, 100)"), {"env_id": "pong"}),
-        ("ppo_cssc", ("gamma: float = 0.999", "gamma: float = 0.9"), {"gamma": 0.9}),
-        ("distill_amn", ("num_envs: int = 1", "num_envs: int = 4"), {"experts": EXPERTS}),
-    ],
-)
-def test_no_edited_default_hides_the_recorded_run(name, edit, flags, tmp_path):
-    """Not one that depends on the game or on another flag, nor one that a target also states."""
-    edited = edited_run(tmp_path, edit, name, **flags)
-    assert edited.as_recorded.name == Run.of(SCRIPTS[name].module.Args, **flags).name
+def test_an_edited_default_is_never_taken_for_the_recorded_run(tmp_path):
+    edited = edited_run(tmp_path, ("gamma: Fraction = 0.999", "gamma: Fraction = 0.9"))
+    assert Run(ppo_cssc.Args()).name not in (edited.name, edited.as_recorded.name)
+
+
+def test_a_comment_keeps_a_runs_name_and_a_new_version_changes_it(tmp_path, monkeypatch):
+    name = Run(ppo_cssc.Args()).name
+    assert edited_run(tmp_path, ("# Goes up", "# Rises")).name == name
+    monkeypatch.setattr(ppo_cssc, "VERSION", 2)
+    assert Run(ppo_cssc.Args()).name != name
 
 
 def test_every_declared_run_knows_which_flags_it_states():
@@ -122,7 +116,6 @@ def test_flags_rebuild_the_declared_arguments():
     for run in {run.algorithm: run for run in runs("all", scale="smoke")}.values():
         place = {"experts": tuple(e.folder(Path("/r")) for e in run.after)} if run.after else {}
         expected = replace(run.args, run_dir=run.folder(Path("/r")), cuda=False, **place)
-        expected.allow_edited_script = True
         assert tyro.cli(type(run.args), args=run.flags(Path("/r"), cuda=False)) == expected
 
 
@@ -130,5 +123,5 @@ def test_flags_rebuild_the_declared_arguments():
 def test_a_record_names_only_flags_that_its_script_has(name):
     script = SCRIPTS[name]
     flags = {flag.name for flag in fields(script.module.Args)}
-    assert {*script.switches, *script.fast_paths, *script.omitted} <= flags
-    assert script.module.NOT_SETTINGS == NOT_SETTINGS
+    assert {*script.switches, *script.omitted} <= flags
+    assert script.module.NOT_SETTINGS <= NOT_SETTINGS

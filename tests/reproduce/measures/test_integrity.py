@@ -7,9 +7,8 @@ import pytest
 
 from analysis.intervals import mean_interval
 from reproduce.cli import main
-from reproduce.commands.record import measuring_functions
 from reproduce.measures import store, versions
-from reproduce.measures.integrity import fault, of_other_code
+from reproduce.measures.integrity import fault
 from reproduce.measures.runs import ATTEMPTS, describe_run
 from reproduce.model.jobs import Run, in_order
 from reproduce.model.request import Request
@@ -126,7 +125,7 @@ def test_what_is_damaged_or_stale_is_planned_and_measured_again(results, capsys)
 def test_an_edited_metric_has_another_version(monkeypatch, recorded, tmp_path):
     _, job = recorded
     monkeypatch.setattr("reproduce.measures.pendulum.separability", mean_interval)
-    monkeypatch.setattr("reproduce.measures.integrity.version", versions.version.__wrapped__)
+    monkeypatch.setattr(versions, "code_digest", versions.code_digest.__wrapped__)
     assert "the code of pendulum_separability has changed" in fault(job, tmp_path)
 
 
@@ -160,14 +159,14 @@ def test_a_student_whose_expert_was_trained_again_is_mixed(results):
     assert "Mixed: " in outcome.markdown()
 
 
-def test_what_rests_on_an_unknown_scripts_expert_is_not_ours(results):
-    wanted = in_turn([TABLE1], SMOKE)
-    student = next(job for job in in_order(wanted) if isinstance(job, Run) and job.after)
-    assert not of_other_code(wanted, results)
-    config = student.after[0].folder(results) / "config.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"script_sha256": "0" * 64}))
-    left = {job.name for job in left_to_do(wanted, results)}
-    assert left == {job.name for job in in_order(wanted)}
+def test_a_run_that_an_earlier_release_trained_with_an_edited_script_is_refused(results):
+    folder = in_turn([TABLE1], SMOKE)[0].after[0].folder(results)
+    config = json.loads((folder / "config.json").read_text()) | {"script_sha256": "0" * 64}
+    del config["version"], config["code"]
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(SystemExit, match=f"an edited .*py trained .*{folder.name}: move"):
+        make("table1", results)
+    assert (folder / "result.json").exists()
 
 
 def test_a_measurement_of_an_unknown_scripts_run_gives_no_verdict(recorded, tmp_path):
@@ -186,13 +185,3 @@ def test_a_runs_hardware_is_the_runners_record_if_there_is_one(results):
     attempt = {"git_commit": "abc", "hardware": {"cpu": "Z80", "gpu": None, "threads": 1}}
     (folder / ATTEMPTS).write_text(json.dumps({"format_version": 1, "attempts": [attempt]}))
     assert attempt.items() <= describe_run(folder).items()
-
-
-def test_todays_measuring_code_is_listed():
-    listed = json.loads(versions.ALIKE.read_text())
-    unlisted = {
-        function.__name__
-        for function in measuring_functions()
-        if versions.version(function) not in listed.get(function.__name__, ())
-    }
-    assert not unlisted, "if these measure what they did, run `reproduce record code`"
