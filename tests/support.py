@@ -1,6 +1,8 @@
 """Stand-ins and small settings that several tests share."""
 
+import csv
 import inspect
+import itertools
 import json
 import multiprocessing
 import os
@@ -11,6 +13,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import torch
 
 from algos import (
@@ -37,6 +40,16 @@ SCRIPTS = {  # The papers' own.
     )
 }
 ALL_SCRIPTS = SCRIPTS | {"ppo_cssc_gym": ppo_cssc_gym, "distill_gym": distill_gym}
+
+
+def as_if_alone(hash_code):
+    """A run's code is all that is imported, but this project's other modules take no part in it."""
+    ours = {"algos", "analysis", "reproduce", "tests", "__main__", "__mp_main__"}
+    return lambda: {name: x for name, x in hash_code().items() if name.split(".")[0] not in ours}
+
+
+for each_script in ALL_SCRIPTS.values():
+    each_script.hash_code = as_if_alone(each_script.hash_code)
 
 # New processes that need not import PyTorch again.
 FORKS = multiprocessing.get_context("forkserver")
@@ -92,10 +105,10 @@ def watch_updates(script, monkeypatch, look):
     `update.call` computes them, and `update.batch` is among the inputs. The other attributes of
     `update` are the variables of `train`.
     """
-    accelerate = script.accelerate
+    maybe_compile = script.maybe_compile
 
-    def watched(function, *flags, **named_flags):
-        call = accelerate(function, *flags, **named_flags)
+    def watched(function, run):
+        call = maybe_compile(function, run)
         if not getattr(function, "__name__", "").endswith("_losses"):
             return call
         variables = dict(inspect.currentframe().f_back.f_locals)
@@ -107,11 +120,11 @@ def watch_updates(script, monkeypatch, look):
 
         return look_and_call
 
-    monkeypatch.setattr(script, "accelerate", watched)
+    monkeypatch.setattr(script, "maybe_compile", watched)
 
 
 def take_no_fast_path(script, patch):
-    """PyTorch's default layout, allocator and Adam, and the whole batch at once."""
+    """PyTorch's default layout and Adam, and the whole batch at once."""
     adam = torch.optim.Adam
 
     class PlainEncoder(torch.nn.Sequential):
@@ -119,9 +132,9 @@ def take_no_fast_path(script, patch):
             return self(observations.contiguous().float() / 255)
 
     patch.setattr(script, "Encoder", PlainEncoder)
-    patch.setattr(script, "tune_cpu", lambda run: None)
-    patch.setattr(script, "place", lambda network, device: network.to(device))
-    patch.setattr(torch.optim, "Adam", lambda *given, eps, fused: adam(*given, eps=eps))
+    patch.setattr(script, "flush_to_zero", lambda run: None)
+    patch.setattr(script, "to_device", lambda network, device: network.to(device))
+    patch.setattr(script, "Adam", lambda *given, eps, fused: adam(*given, eps=eps))
 
 
 def short_expert(env_id, **settings):
@@ -132,6 +145,32 @@ def short_expert(env_id, **settings):
 
 def result(run):
     return json.loads((run / "result.json").read_text())
+
+
+def resumed_at(run):
+    return [resume["step"] for resume in result(run)["resumes"]]
+
+
+def episode_rows(run):
+    return list(csv.DictReader((run / "episodes.csv").read_text().splitlines()))
+
+
+def stop_in_iteration(script, args, number, **hooks):
+    """Train, with SIGTERM in this iteration of the attempt. True if the run finished first."""
+    iterations, end_iteration = itertools.count(1), script.Run.end_iteration
+
+    def counted(run):
+        if next(iterations) == number:
+            signal.raise_signal(signal.SIGTERM)
+        end_iteration(run)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(script.Run, "end_iteration", counted)
+        try:
+            return bool(script.train(args, **hooks))
+        except SystemExit as stop:
+            assert stop.code == 128 + signal.SIGTERM
+            return False
 
 
 def tiny_settings(name, experts):
