@@ -91,7 +91,7 @@ def test_a_released_run_is_labelled_as_ours_only_if_it_learnt_what_ours_does():
 def test_an_atari_score_of_training_episodes_opens_unless_its_run_was_stopped(
     resumes, is_used, tmp_path
 ):
-    (table8,), request = select("table8"), Request.parse("smoke")
+    (table8,), request = select("table8", "cssc"), Request.parse("smoke")
     played = next(job for job in in_turn([table8], request) if job.function is logs.played_scores)
     stored, (own,) = type(played)(logs.scores, played.after), played.after
     store_rows(stored, [{"task": "Pong-v5", "split": "train", "return": 7.5}], tmp_path)

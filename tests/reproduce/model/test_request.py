@@ -38,7 +38,7 @@ def test_seeds_are_counted_or_named(typed, seeds):
             lambda: Request.parse("quik"),
             "SCALE must be one of smoke, quick, mini, core, paper, not 'quik'. Did you mean quick",
         ),
-        (lambda: Request.parse("quick", games="pong,bigfsh"), "nearest names: BigfishEasy-v0"),
+        (lambda: Request.parse("quick", games="pong,bigfsh"), "unknown game .bigfsh."),
         (lambda: Request.parse("quick", seeds="0"), "SEEDS must be"),
         (lambda: Request.parse("quick", seeds="100000"), "SEEDS must be .* from 1 to 1,000"),
         (lambda: Request.parse("quick", seeds="9" * 20), "SEEDS must be .* from 1 to 1,000"),
