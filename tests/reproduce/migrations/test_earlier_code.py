@@ -94,7 +94,7 @@ def test_an_atari_score_of_training_episodes_opens_unless_its_run_was_stopped(
     (table8,), request = select("table8", "cssc"), Request.parse("smoke")
     played = next(job for job in in_turn([table8], request) if job.function is logs.played_scores)
     stored, (own,) = type(played)(logs.scores, played.after), played.after
-    store_rows(stored, [{"task": "Pong-v5", "split": "train", "return": 7.5}], tmp_path)
+    store_rows(stored, [{"task": "Pong-v5", "split": "train", "return": -17.25}], tmp_path)
     sha256 = {"script_sha256": released.script_entry("rainbow_cssc", "sha256")[0]}
     described = {"algorithm": "rainbow_cssc", "settings": {}, "steps": 64, **sha256}
     described |= {"hardware": {"cpu": "Z80", "gpu": None}, "wall_seconds": 1.0, "cpu_seconds": 1.0}
@@ -102,4 +102,4 @@ def test_an_atari_score_of_training_episodes_opens_unless_its_run_was_stopped(
     change(stored.mark(tmp_path), runs={own.name: described})
     outcome = Outcome(table8, request, tmp_path)
     assert bool(outcome.found) == is_used
-    assert ("7.5" in outcome.markdown()) == ("Not played" in outcome.markdown()) == is_used
+    assert ("-17.2" in outcome.markdown()) == ("Not played" in outcome.markdown()) == is_used
