@@ -65,9 +65,9 @@ class Policy(Agent):
         if outputs == "logits" and isinstance(list(self.modules())[-1], nn.Softmax):
             raise InputError('`head` ends in a softmax: pass `outputs` as "probabilities"')
         if "stable_baselines3" in sys.modules:
-            from analysis.sb3 import check_layers
+            from analysis.networks.sb3_layers import check_layers
 
-            check_layers(self)
+            check_layers(list(self.modules()), outputs, scale)
 
     def observe(self, rows: np.ndarray, space: gym.Space) -> np.ndarray:
         """Left flat if the first layer is a dense one as wide as a whole observation."""
@@ -77,13 +77,13 @@ class Policy(Agent):
 
     def encode(self, states: States) -> Tensor:
         # The product is a new tensor, which the network may overwrite.
-        return one_tensor(self.body(as_inputs(self, states) * self.scale))
+        return call(self.body, as_inputs(self, states) * self.scale)
 
     def features(self, states: States) -> Tensor:
         return self.encode(states).flatten(1)
 
     def forward(self, states: States) -> Tensor:
-        scores = one_tensor(self.head(self.encode(states)))
+        scores = call(self.head, self.encode(states))
         if scores.ndim != 2 or len(scores) != len(states):
             raise InputError(f"the network gives {list(scores.shape)}, not [states, actions]")
         if scores.isnan().any():
@@ -93,7 +93,13 @@ class Policy(Agent):
         return scores
 
 
-def one_tensor(given: Any) -> Tensor:
+def call(layers: nn.Module, inputs: Tensor) -> Tensor:
+    try:
+        given = layers(inputs)
+    except torch.OutOfMemoryError:
+        raise
+    except (IndexError, RuntimeError) as error:  # PyTorch's errors for shapes that do not fit.
+        raise InputError(f"the network fails on inputs of {list(inputs.shape)}: {error}") from error
     if not isinstance(given, Tensor):
         raise InputError(f"the network gives a {type(given).__name__}, not one tensor: {WRAP}")
     return given

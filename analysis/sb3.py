@@ -1,37 +1,19 @@
 """A Stable-Baselines3 model as an agent, with its own preprocessing and its own outputs."""
 
-import gc
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.policies import ActorCriticPolicy, BaseModel
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import is_image_space, preprocess_obs
-from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
-from torch import Tensor, nn
+from stable_baselines3.dqn.policies import DQNPolicy
+from torch import Tensor
 
 from analysis.files import InputError
 from analysis.networks.modules import as_inputs
-from analysis.policy import Agent, Policy, States
-
-
-def check_layers(policy: Policy) -> None:
-    """Refuse a `Policy` of a model's layers, if apart from the model they would be misread."""
-    layers, advice = list(policy.modules()), "pass the whole model to analysis.sb3.SB3Policy"
-    # A DQN's layers look like a PPO's, and do not know their owner, so every live DQN is asked.
-    heads = [each.q_net[-1] for each in gc.get_objects() if type(each) is QNetwork]
-    if policy.outputs != "values" and any(layer in heads for layer in layers):
-        raise InputError(f"a DQN gives action values, not {policy.outputs}: {advice}")
-    if any(isinstance(layer, BaseModel) for layer in layers):
-        return  # A whole Q-network prepares its own inputs.
-    # Channels in the wrong place would fail in a convolution, but pass a dense layer unnoticed.
-    prepared = policy.scale == 1 / 255 and any(isinstance(layer, nn.Conv2d) for layer in layers)
-    for layer in layers:
-        space: Any = getattr(layer, "_observation_space", None)  # Only extractors have one.
-        if isinstance(space, gym.spaces.Dict) or (is_image_space(space) and not prepared):
-            raise InputError(f"the model prepares {space} outside these layers: {advice}")
+from analysis.policy import Agent, States
 
 
 def parts_of(space: gym.Space) -> dict[str | None, gym.Space]:
@@ -46,6 +28,28 @@ def split(rows: Any, space: gym.Space) -> dict[str | None, Any]:
         size = gym.spaces.flatdim(part)
         columns[key], start = rows[:, start : start + size], start + size
     return columns
+
+
+def statistics_of(model: BaseAlgorithm) -> Any:
+    """The VecNormalize that it trained in, or None. A saved model does not hold the statistics."""
+    if (env := model.get_vec_normalize_env()) is not None:
+        own, theirs = (parts_of(each.observation_space) for each in (model, env))
+        shapes = [{key: part.shape for key, part in each.items()} for each in (own, theirs)]
+        if env.norm_obs and shapes[0] != shapes[1]:
+            raise InputError("`model`'s VecNormalize must come after what reshapes its observations")
+        return env
+    if not isinstance(model.policy, DQNPolicy):
+        if model._last_original_obs is not None:  # PPO and A2C keep one only in a VecNormalize.
+            raise InputError("`model` trained in a VecNormalize: load it with that as its `env`")
+    elif model.env is None and (last := model._last_obs) is not None:
+        # A DQN always keeps one. Its only trace of a VecNormalize is that this gives float32.
+        parts = last.values() if isinstance(last, dict) else [last]
+        if any(np.asarray(part).dtype == np.float32 for part in parts):
+            raise InputError(
+                "a saved DQN does not say whether it trained in a VecNormalize: load `model` with "
+                "the `env` that it trained in, as in DQN.load(path, env)"
+            )
+    return None
 
 
 class SB3Policy(Agent):
@@ -73,11 +77,7 @@ class SB3Policy(Agent):
         else:
             raise InputError(f"`model` must be a PPO, A2C or DQN, not {type(model).__name__}")
         self.space, self.normalize_images = model.observation_space, policy.normalize_images
-        self.statistics: Any = model.get_vec_normalize_env()
-        # A saved PPO or A2C keeps an unnormalised observation only if it trained in a VecNormalize.
-        was_normalised = self.outputs == "logits" and model._last_original_obs is not None
-        if was_normalised and self.statistics is None:
-            raise InputError("`model` trained in a VecNormalize: load it with that as its `env`")
+        self.statistics: Any = statistics_of(model)
 
     def observe(self, rows: np.ndarray, space: gym.Space) -> np.ndarray:
         given, columns, parts = parts_of(space), split(rows, space), []

@@ -80,7 +80,8 @@ def test_the_short_script_is_no_longer_than_cleanrls_ppo():
 
 # Each may import those before it.
 LAYERS = ["algos", "analysis", "reproduce.model", "reproduce.measures", "reproduce.papers"]
-LAYERS += ["reproduce.runner", "reproduce.output", "reproduce.commands", "reproduce"]
+LAYERS += ["reproduce.runner", "reproduce.output", "reproduce.sweeps"]
+LAYERS += ["reproduce.commands", "reproduce"]
 # Others may take a script's settings, networks, tasks and environments, but none of these.
 UTILITIES = {"stop", "stop_on", "writing", "read_json", "read_config", "sha256_of", "short_digest"}
 UTILITIES |= {"Run", "check_range", "require_memory", "choose_device", "tune_cpu", "is_atari"}

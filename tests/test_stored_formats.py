@@ -30,7 +30,7 @@ from reproduce.model.request import Request
 from reproduce.model.scripts import SCRIPTS
 from reproduce.output.outcome import Outcome
 from reproduce.papers.catalogue import select
-from reproduce.runner.grid import parse
+from reproduce.sweeps.flags import parse
 from tests.support import ROOT, result
 
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from numbers import Real
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -55,12 +56,17 @@ def require_plain_game(task: dict[str, Any]) -> None:
             raise InputError(f"EnvPool's option {name!r} must be a number, not {value!r}")
 
 
+def seed_cpu(seed: int) -> None:
+    """`torch.manual_seed` also seeds every GPU, and that cannot be undone without starting them."""
+    torch.default_generator.manual_seed(int(seed))
+
+
 @contextmanager
 def generators_kept() -> Iterator[None]:
     """Opening a Gymnasium task seeds the global generators, which are the caller's."""
     plain, numpy = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), patch("torch.manual_seed", seed_cpu):
             yield
     finally:
         random.setstate(plain)

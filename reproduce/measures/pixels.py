@@ -48,7 +48,7 @@ def three_networks(expert: Path, student: Path, cuda: bool) -> dict[str, PixelAg
     task = agents["expert"].task
     with torch.random.fork_rng(devices=[]):
         name = [read_config(expert)["settings"]["seed"], *task["name"].encode(), 5]
-        torch.manual_seed(np.random.default_rng(name).integers(2**63))
+        torch.default_generator.manual_seed(int(np.random.default_rng(name).integers(2**63)))
         untrained = ExpertNetwork(**read_weights(expert).about["network"])
     channels_last(untrained, device_of(agents["expert"]))
     return agents | {"untrained": PixelAgent(untrained, task).eval().requires_grad_(False)}

@@ -4,7 +4,7 @@ import fcntl
 import hashlib
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,6 @@ from analysis.files import (
 )
 from reproduce.measures.runs import damage, describe_run
 from reproduce.measures.versions import version
-from reproduce.model.jobs import Job, Run
 
 RECORDED = Path(__file__).parents[1] / "recorded"
 
@@ -92,11 +91,3 @@ def move_into(folder: Path, *paths: Path) -> None:
 def set_aside(mark: Path) -> None:
     """Make way for a new measurement, without losing this one."""
     move_into(mark.parent / "replaced", mark, mark.with_suffix(".csv"))
-
-
-def set_aside_jobs(jobs: Iterable[Job], results: Path) -> None:
-    for job in jobs:
-        if isinstance(job, Run):
-            move_into(results / "replaced", job.folder(results))
-        else:
-            set_aside(job.mark(results))

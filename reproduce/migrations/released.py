@@ -28,6 +28,11 @@ def name_settings(algorithm: str) -> dict[str, Any]:
     return {"torch_deterministic": True} if algorithm == "ppo_cssc_gym" else {}
 
 
+def resume_flags(args: dict[str, Any]) -> dict[str, bool]:
+    """What lets a copy of an earlier script resume a run whose name says that it learns alike."""
+    return {"allow_edited_script": True} if "allow_edited_script" in args else {}
+
+
 def name_suffix(algorithm: str, args: dict[str, Any]) -> str:
     """Part of a run's name, where commit a54cebb stored other learning under the plain name."""
     if algorithm == "distill_amn" and args.get("task_order") == "each-step":

@@ -30,8 +30,8 @@ class Run:
 
     args: Any
     after: tuple["Run", ...] = ()
-    inputs: tuple[str, ...] = ()  # Digests of what else it rests on: a sweep's experts and tasks.
-    copy: Script | None = None  # The edited copy that trains it, if it is not one of our scripts.
+    inputs: tuple[str, ...] = ()  # Digests of what else it rests on: a sweep's experts and modules.
+    copy: Script | None = None  # What trains it in a sweep, which may be a copy or a method.
     stated: dict[str, Any] = field(default_factory=dict)  # The flags that its declaration gives.
 
     @classmethod
@@ -142,7 +142,7 @@ class Run:
 
     def flags(self, results: Path, cuda: bool) -> list[str]:
         values = asdict(self.args) | {"run_dir": self.folder(results)}
-        values["cuda"] = cuda
+        values |= {"cuda": cuda} | released.resume_flags(values)
         if self.after:
             values["experts"] = tuple(expert.folder(results) for expert in self.after)
         flags, defaults = [], {flag.name: flag.default for flag in fields(self.args)}

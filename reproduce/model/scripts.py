@@ -19,10 +19,10 @@ from algos import (
     rainbow_cssc,
     rainbow_expert,
 )
-from analysis.files import write_atomically
 from analysis.networks.rebuild import base_script
 from analysis.runs import versions
 from reproduce.migrations import released
+from reproduce.model.frozen import Module, freeze, write_copy
 from reproduce.model.request import game_name
 
 # The flags that change nothing in what a run learns.
@@ -53,6 +53,7 @@ class Script:
     teacher: str = ""  # The script that trains a student's experts.
     original: str = ""  # Its name, or for an edited copy that of the script which was copied.
     source: bytes = b""  # As it was imported, so that a later edit reaches no job.
+    imports: tuple[Module, ...] = ()  # The user's modules that it and its tasks import.
 
     # What it plays. A student plays what its experts did.
     task: Callable[[Any], dict[str, Any]] | None = None  # On pixels; blind play takes the same.
@@ -88,20 +89,31 @@ class Script:
         return getattr(base_script(self.module), "VERSION", None)
 
     @cached_property
+    def base(self) -> "Script":
+        """The script that has `train`: this one, or the one that a method imports."""
+        if (module := base_script(self.module)) is self.module:
+            return self
+        frozen = [each.source for each in self.imports if each.name == module.__name__]
+        source = frozen[0] if frozen else Path(str(module.__file__)).read_bytes()
+        return replace(self, module=module, source=source)
+
+    @property
     def sha256(self) -> str:
-        """Of the file that has `train`, by which a run folder knows its script."""
-        base = base_script(self.module)
-        source = self.source if base is self.module else Path(str(base.__file__)).read_bytes()
-        return hashlib.sha256(source).hexdigest()
+        return hashlib.sha256(self.source).hexdigest()
+
+    @cached_property
+    def checksums(self) -> dict[str, str]:
+        """Of its files, under the names that a run's config.json gives them."""
+        modules = {module.name: module.sha256 for module in self.imports}
+        return modules | {"__main__": self.sha256, "script": self.base.sha256}
 
     @cached_property
     def edit(self) -> str:
         """A digest of its code. Empty if that is ours, which then counts as its `version`."""
         code = versions.code_digest(self.source)
+        if self.base is not self:
+            return f"{code} on {self.base.edit or f'version {self.version}'}"
         ours = [versions.TABLE["scripts"].get(self.name), *released.script_entry(self.name, "code")]
-        if (base := base_script(self.module)) is not self.module:  # A method.
-            own = replace(self, module=base, source=Path(str(base.__file__)).read_bytes())
-            return f"{code} on {own.edit or f'version {own.version}'}"
         return "" if code in ours else code
 
     @cached_property
@@ -111,12 +123,11 @@ class Script:
         return script
 
     def frozen(self, results: Path) -> Path:
-        """The file that jobs run: a copy, which stays in the results folder."""
-        file = versions.kept_script(results, self.name, hashlib.sha256(self.source).hexdigest())
-        if not file.exists() or file.read_bytes() != self.source:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(file, lambda path: path.write_bytes(self.source))
-        return file
+        """The file that jobs run, among copies of its code that stay in the results folder."""
+        file = write_copy(versions.kept_script(results, self.name, self.sha256), self.source)
+        if not self.imports:
+            return file
+        return freeze([Module("__script__", self.file, self.source), *self.imports], results)
 
 
 def procgen_levels(args: Any) -> range:

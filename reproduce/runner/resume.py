@@ -21,9 +21,9 @@ def take_over(run: Run, results: Path) -> None:
     folder, version = run.folder(results), run.script.version
     if version is None or not (folder / "config.json").exists():
         return
-    code = {"script": run.script.sha256}
     if "code" not in read_config(folder) and (folder / "checkpoint.pt").exists():
         migrate_checkpoint(folder)
-    config = read_config(folder)
+    config, today = read_config(folder), run.script.checksums
+    code = {name: today.get(name, then) for name, then in config.get("code", today).items()}
     if config.get("code") != code:
         write_json(folder / "config.json", config | {"version": version, "code": code})

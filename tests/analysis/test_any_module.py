@@ -209,3 +209,11 @@ def test_an_episode_is_cut_only_if_its_task_has_no_limit(policy, monkeypatch, ca
     assert not capsys.readouterr().err
     assert gym_returns(policy, "Endless-v0").tolist() == [[50]]
     assert "has no time limit" in capsys.readouterr().err
+
+
+def test_playing_a_task_seeds_no_gpu(policy, monkeypatch):
+    seeds = []
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seeds.append)
+    MEASURES["gym_returns"](policy)
+    torch.manual_seed(7)
+    assert seeds == [7]

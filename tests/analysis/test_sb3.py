@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from torch import nn
 
 from analysis.agents import features_and_actions
@@ -132,6 +132,32 @@ def test_a_model_that_was_loaded_without_its_running_statistics_is_refused(tmp_p
     with pytest.raises(ValueError, match="trained in a VecNormalize"):
         SB3Policy(PPO.load(tmp_path / "model", device="cpu"))
     assert SB3Policy(PPO.load(tmp_path / "model", env, device="cpu")).statistics is env
+
+
+@pytest.mark.parametrize("wrap", [VecNormalize, lambda env: env])
+def test_a_saved_dqn_is_measured_only_with_the_env_that_it_trained_in(wrap, tmp_path):
+    env = wrap(DummyVecEnv([lambda: gym.make("CartPole-v1")]))
+    model = make(DQN, "MlpPolicy", env).learn(50)
+    model.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="whether it trained in a VecNormalize"):
+        SB3Policy(DQN.load(tmp_path / "model", device="cpu"))
+    loaded, states = DQN.load(tmp_path / "model", env, device="cpu"), torch.ones(1, 4)
+    torch.testing.assert_close(SB3Policy(loaded)(states), SB3Policy(model)(states))
+
+
+def test_a_saved_dqn_on_pictures_needs_no_env(tmp_path):
+    make(DQN, "MlpPolicy").learn(2).save(tmp_path / "model")
+    assert SB3Policy(DQN.load(tmp_path / "model", device="cpu")).statistics is None
+
+
+def test_shapes_that_do_not_fit_are_refused():
+    env = VecFrameStack(VecNormalize(DummyVecEnv([lambda: gym.make("CartPole-v1")])), 4)
+    model = make(PPO, "MlpPolicy", env)
+    with pytest.raises(ValueError, match="VecNormalize must come after"):
+        gradient_importance(SB3Policy(model), env.reset())
+    layers = Policy(model.policy.mlp_extractor.policy_net, model.policy.action_net)
+    with pytest.raises(ValueError, match=r"fails on inputs of \[1, 4\]"):
+        gym_returns(layers, "CartPole-v1")
 
 
 def test_a_dqns_layers_are_not_taken_for_a_policys():

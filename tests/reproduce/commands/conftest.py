@@ -1,5 +1,6 @@
-import os
 import sys
+from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -7,28 +8,51 @@ from reproduce.measures import store
 from reproduce.model.jobs import Run
 from reproduce.papers import blind_check
 from reproduce.runner import complete
-from reproduce.runner.grid import parse
+from reproduce.sweeps.flags import parse
 
 
 @pytest.fixture
-def trained(tmp_path, monkeypatch):
+def own_folder(tmp_path, monkeypatch):
+    """An empty working folder. Gives a function that forgets the modules imported from it."""
+
+    def forget_modules():
+        for name, module in list(sys.modules.items()):
+            attributes = getattr(module, "__dict__", {})
+            places = [attributes.get("__file__"), attributes.get("__path__")]
+            if str(tmp_path) in str(places):
+                del sys.modules[name]
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield forget_modules
+    forget_modules()
+
+
+@pytest.fixture
+def trained(own_folder, monkeypatch):
     """Sweeps train in this process, in an empty folder. Lists the runs that they train."""
     names = []
+
+    def train(script, words):
+        """As `python FILE WORDS`, but with the modules that are loaded already."""
+        if script.base is script:
+            script.module.train(parse(script, words))
+        else:
+            with patch.object(sys, "argv", [script.file.name, *words]):
+                exec(script.source, {"__name__": "__main__"})
 
     def execute(jobs, results, *_):
         for job in jobs:
             if isinstance(job, Run):
-                job.script.frozen(results)
-                job.script.module.train(parse(job.script, job.flags(results, cuda=False)))
+                assert Path(job.script.frozen(results)).is_file()
+                train(job.script, job.flags(results, cuda=False))
                 names.append(job.name)
             else:
                 runs = [run.folder(results) for run in job.after]
                 store.measure(job.function, runs, job.options, job.mark(results), cuda=False)
         return []
 
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(complete, "execute", execute)
     monkeypatch.setitem(blind_check.EPISODES, "quick", 2)
     return names

@@ -9,8 +9,7 @@ from dataclasses import replace
 import pytest
 
 from reproduce.cli import main
-from reproduce.commands import exchange
-from reproduce.measures import logs, store
+from reproduce.measures import archive, logs, store
 from reproduce.model.jobs import Measurement, Run
 from reproduce.model.request import Request
 from reproduce.output.outcome import Outcome
@@ -99,11 +98,15 @@ def test_an_export_with_a_bad_entry_writes_nothing(edit, labs, tmp_path):
     assert {path.name for path in tmp_path.rglob("*.*")} == {"edited.json.gz"}
 
 
-def test_only_an_earlier_export_is_written_over(labs, tmp_path):
+def test_an_export_never_replaces_a_different_file(labs, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(SystemExit, match=r"cannot read .*notes.txt, which is left as it is"):
-        command(("export", str(tmp_path / "notes.txt")), results=labs / "1-1")
-    assert (tmp_path / "notes.txt").read_text() == "mine"
+    for file in (tmp_path / "notes.txt", labs / "2-2.json.gz"):
+        before = file.read_bytes()
+        with pytest.raises(SystemExit, match="exists, and is left as it is"):
+            command(("export", str(file)), results=labs / "1-1")
+        assert file.read_bytes() == before
+    command(("export", str(labs / "2-2.json.gz")), results=labs / "2-2")
+    assert (labs / "2-2.json.gz").read_bytes() == before
 
 
 def exported(file):
@@ -127,30 +130,20 @@ def test_a_sweep_of_a_papers_script_stays_out_but_a_run_that_both_have_goes(labs
     assert exported(tmp_path / "lab.json.gz") == exported(labs / "1-1.json.gz")
 
 
-def test_a_copy_of_a_measurement_is_named_and_left_out(labs, tmp_path, capsys):
+def test_a_copy_of_a_measurement_is_left_out(labs, tmp_path):
     names, results = exported(labs / "1-1.json.gz"), tmp_path / "results"
     name = min(names)
     # The release put such a copy into its export.
     file = edited(labs / "1-1.json.gz", tmp_path, lambda e: e.update({f"{name} (1)": e[name]}))
     command(("import", file), results)
-    assert f"{name} (1)" in capsys.readouterr().err
     for each in results.glob(f"measurements/{name}.*"):
         shutil.copy(each, each.with_stem(f"{name} (1)"))
-    command(("export", file), results)
-    assert f"{name} (1)" in capsys.readouterr().err
-    assert exported(tmp_path / "edited.json.gz") == names
-
-
-def test_one_name_twice_is_named(labs, tmp_path):
-    first, second, *_ = sorted(exported(labs / "1-1.json.gz"))
-    text = gzip.decompress((labs / "1-1.json.gz").read_bytes()).decode().replace(second, first)
-    (tmp_path / "twice.json.gz").write_bytes(gzip.compress(text.encode()))
-    with pytest.raises(SystemExit, match=f"holds '{first}' twice"):
-        command(("import", str(tmp_path / "twice.json.gz")), tmp_path / "results")
+    command(("export", str(tmp_path / "again.json.gz")), results)
+    assert exported(tmp_path / "again.json.gz") == names
 
 
 def test_too_large_an_export_is_refused_in_little_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(exchange, "MOST_BYTES", 50_000_000)
+    monkeypatch.setattr(archive, "MOST_BYTES", 50_000_000)
     (tmp_path / "large.json.gz").write_bytes(gzip.compress(b" " * 1_000_000) * 51)
     tracemalloc.start()
     with pytest.raises(SystemExit, match="the limit of 50,000,000 bytes"):

@@ -1,6 +1,5 @@
-"""`reproduce sweep`. One test goes through Snakemake; the others train in this process."""
+"""`reproduce sweep`. The slow tests go through Snakemake; the others train in this process."""
 
-import json
 import os
 import re
 import signal
@@ -9,18 +8,20 @@ import sys
 import tarfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
 
-from algos import ppo_cssc_gym
-from analysis.files import digest_of
-from analysis.runs.episodes import read_episodes
+from analysis.files import digest_of, read_config
+from analysis.runs.versions import code_label
 from reproduce.cli import main
 from reproduce.model.scripts import SCRIPTS
 from reproduce.runner import complete
-from reproduce.runner.copies import load_script
-from reproduce.runner.methods import cells_of, read_entries
+from reproduce.sweeps.code import load_script
+from reproduce.sweeps.flags import parse
+from reproduce.sweeps.grid import make_grid, read_entry
+from tests.analysis.support import replaced, run
 from tests.support import ROOT, result
 
 SHORT = ["--total-timesteps", "64", "--num-steps", "16", "--final-episodes", "2"]
@@ -39,39 +40,27 @@ class Task(gym.Env):
         return self.observation_space.low, 1.0 * self.pay, False, False, {}
 gym.register("Paid-v0", Task, max_episode_steps=5)
 """
-# Its episodes last 10 or 300 steps, whatever the agent does.
-UNEVEN_TASK = """
-import gymnasium as gym
-class Task(gym.Env):
-    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
-    def reset(self, seed=None, options=None):
-        super().reset(seed=seed)
-        self.left = int(self.np_random.choice([10, 300]))
-        return self.observation_space.low, {}
-    def step(self, action):
-        self.left -= 1
-        return self.observation_space.low, 1.0, self.left == 0, False, {}
-gym.register("Paid-v0", Task)
+METHOD = """
+import tyro
+from pydantic.dataclasses import dataclass
+from algos import ppo_cssc_gym as script
+@dataclass
+class Args(script.Args):
+    size_coef: float = 1.0
+    cssc_coef: tyro.conf.Suppress[float] = 0.0
+def auxiliary_loss(network, features, batch, args):
+    return args.size_coef * features.square().mean(), {}
+if __name__ == "__main__":
+    script.train(tyro.cli(Args), auxiliary_loss=auxiliary_loss)
 """
 OWN_TASK = ["--env-id", "paid_task:Paid-v0"]
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Overriding environment")
 
 
-@pytest.fixture
-def trained(trained, tmp_path, monkeypatch):
-    """The folder also has a task."""
-    monkeypatch.syspath_prepend(tmp_path)
+@pytest.fixture(autouse=True)
+def paid_task(own_folder):
     Path("paid_task.py").write_text(TASK)
-    execute = complete.execute
-
-    def import_afresh(*arguments):
-        sys.modules.pop("paid_task", None)
-        return execute(*arguments)
-
-    monkeypatch.setattr(complete, "execute", import_afresh)
-    yield trained
-    sys.modules.pop("paid_task", None)
 
 
 def sweep(*words, script="ppo_cssc_gym", short=SHORT, seeds=1):
@@ -86,20 +75,9 @@ def edit(file, old, new):
     Path(file).write_text(Path(file).read_text().replace(old, new))
 
 
-def edit_during_training(monkeypatch, *change):
-    execute = complete.execute
-
-    def edit_and_execute(*arguments):
-        monkeypatch.setattr(complete, "execute", execute)
-        edit(*change)
-        return execute(*arguments)
-
-    monkeypatch.setattr(complete, "execute", edit_and_execute)
-
-
 def names(script, *flags):
-    cells = cells_of(read_entries([script]), flags, [1], None)
-    return [run.name for runs in cells.values() for run in runs]
+    cells = make_grid([read_entry(script)], flags, [1], None)
+    return [run.name for cell in cells for run in cell.runs]
 
 
 @pytest.mark.slow
@@ -125,26 +103,27 @@ def test_a_sweep_survives_a_kill_and_a_new_value_trains_only_its_runs(tmp_path, 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("ppo_cssc_gym --cssc-cof 0 0.1", "no flag --cssc-cof. Did you mean --cssc-coef"),
+        ("ppo_cssc_gym --cssc-cof 0 0.1", "has the flag --cssc-cof"),
         ("ppo_cssc_gym --cssc-coef 0 O.1", "O.1"),
-        ("ppo_cssc_gym --cssc-coef 0 -1", "--cssc-coef must be"),
+        ("ppo_cssc_gym --cssc-coef 0 -1", "greater than or equal to 0"),
         ("ppo_cssc_gym --cssc-coef 0,1", "ambiguous"),
         ("ppo_cssc_gym --learning-rate 2,5e-4", "ambiguous"),
-        ("ppo_cssc_gym --learning-rate 1e-3,2,5E-4", "ambiguous"),
+        ("ppo_cssc_gym --total-timesteps 1.25e1", "1.25e1"),
         ("ppo_cssc_gym --total-timesteps 1,000,000", "ambiguous"),
         ("ppo_cssc_gym --env-id FrozenLake-v1 --env-kwargs is_slippery=true,false", "ambiguous"),
-        ("ppo_cssc_gym --env-kwargs goal=(1,2),(3,4)", "ambiguous"),
+        ("ppo_cssc_gym --resume-from run", "use the script alone"),
+        ("decorrelation --cssc-coef 1", "has the flag --cssc-coef"),
         ("ppo_cssc_gym --env-id CartPole-v1 CartPol-v1", "CartPol"),
         ("ppo_cssc_gym --env-id Pendulum-v1", "continuous actions"),
         ("ppo_cssc_gym --seed 1 2", "use --seeds"),
         ("ppo_cssc_gym --seeds 1000 --cssc-coef 1 2 3 4 5 6", "the limit is 5,000"),
         ("rainbow_cssc --total-timesteps 1e5 1e4", "--learning-starts"),
-        ("ppo_cssc ppo_cssc", "two methods are called ppo_cssc"),
+        ("a=ppo_cssc a=decorrelation", "two methods are called a"),
         ("ppo_cssc mnie.py", "mnie.py is neither a file"),
-        ("ppo_cssc rainbow_cssc --n-stp 3", "no flag --n-stp"),
-        ("ppo_cssc --scale mnii", "Did you mean mini?"),
+        ("ppo_cssc rainbow_cssc --n-stp 3", "has the flag --n-stp"),
+        ("ppo_cssc --scale mnii", "not 'mnii'"),
         ("ppo_cssc --budget 0.1", "give --scale"),
-        ("ppo_cssc_gym --scale quick", "--scale is for ppo_cssc, rainbow_cssc and their copies"),
+        ("ppo_cssc_gym --scale quick", "--scale is for ppo_cssc, rainbow_cssc and their methods"),
     ],
 )
 def test_a_slip_is_refused_before_any_training(words, message, tmp_path, capsys):
@@ -162,12 +141,6 @@ def test_a_pixel_student_that_would_never_update_is_refused(tmp_path):
     assert len(names("distill_amn", *flags, "5000")) == 1
     with pytest.raises(SystemExit, match="--learning-starts"):
         names("distill_amn", *flags, "100")
-
-
-def test_commas_that_are_no_part_of_a_number_separate_values():
-    spaced = names("ppo_cssc_gym", "--cssc-coef", "0", "0.01", "1e-3")
-    assert names("ppo_cssc_gym", "--cssc-coef", "0,0.01,1e-3") == spaced
-    assert names("ppo_cssc_gym", "--cssc-coef", "0,", "0.01,", "1e-3") == spaced
 
 
 def test_differences_are_within_a_task(trained):
@@ -195,34 +168,6 @@ def test_the_score_is_the_final_evaluations_alone(trained):
     assert shown["score"][0] == episodes["return"][episodes["split"] == "eval"].mean()
 
 
-@pytest.mark.slow
-def test_a_run_that_was_stopped_five_times_gets_the_unbroken_runs_score(trained, monkeypatch):
-    """A stop cuts the episodes under way, which are mostly the long ones."""
-    Path("paid_task.py").write_text(UNEVEN_TASK)
-    short = ["--total-timesteps", "1536", "--num-envs", "2", "--num-steps", "128"]
-    words = [*short, "--update-epochs", "1", "--final-episodes", "20"]
-    unbroken = sweep(*OWN_TASK, short=words)
-    Path("results").rename("unbroken")
-    tick, stops = ppo_cssc_gym.Run.tick, [256, 512, 768, 1_024, 1_280]
-
-    def stop_at_each(run, *doing):
-        if stops and run.step >= stops[0]:
-            stops.pop(0)
-            signal.raise_signal(signal.SIGTERM)
-        tick(run, *doing)
-
-    monkeypatch.setattr(ppo_cssc_gym.Run, "tick", stop_at_each)
-    for _ in range(5):
-        with pytest.raises(SystemExit, match=str(128 + signal.SIGTERM)):
-            sweep(*OWN_TASK, short=words)
-    stopped = sweep(*OWN_TASK, short=words)
-    assert len(result(Path("results/runs", trained[0]))["resumes"]) == 5
-    logs = [read_episodes(Path(each, "runs", trained[0])) for each in ("results", "unbroken")]
-    cut, whole = (log["return"][log["split"] == "train"].mean() for log in logs)
-    assert cut < whole
-    assert 10 < stopped["score"][0] == unbroken["score"][0] < 300
-
-
 def test_a_users_text_stays_text(trained):
     notes = ["--env-kwargs", "note=a|b", "--env-kwargs", "note=<b>"]
     sweep(*OWN_TASK, *notes)
@@ -241,14 +186,10 @@ def test_every_sweeps_table_and_list_of_runs_is_kept(trained):
     assert len(list(Path().glob("results/sweeps/*.md"))) == 3
 
 
-def test_a_sweep_announces_what_its_plan_did(trained, capsys):
-    def cost(text):
-        return re.search(r"To do: .* wall time is about \S+ \w+", " ".join(text.split()))[0]
-
-    main(["plan", "sweep", "ppo_cssc_gym", *SHORT, "--seeds", "1"])
-    planned = cost(capsys.readouterr().out)
-    sweep()
-    assert cost(capsys.readouterr().err) == planned
+def test_a_plan_trains_nothing_and_writes_nothing(capsys):
+    main(["plan", "sweep", "ppo_cssc_gym", *SHORT, "--gamma", "0.5", "0.9"])
+    assert "6 runs" in capsys.readouterr().out
+    assert not Path("results").exists()
 
 
 def test_an_export_holds_a_sweep_only_when_it_is_named(trained):
@@ -257,6 +198,8 @@ def test_an_export_holds_a_sweep_only_when_it_is_named(trained):
     with pytest.raises(SystemExit, match="no measurements of the papers"):
         main(["export", "lab.json.gz"])
     main(["export", "lab.json.gz", "--sweeps", "public"])
+    with pytest.raises(SystemExit, match=r"lab\.json\.gz exists, and is left as it is"):
+        main(["export", "lab.json.gz", "--sweeps", "private"])
     main(["import", "lab.json.gz", "--results", "other"])
     assert not any("secret" in file.read_text() for file in Path().glob("other/measurements/*"))
     main(["sweep", "ppo_cssc_gym", *SHORT, "--seeds", "1", "--results", "other"])
@@ -270,18 +213,11 @@ def test_an_export_holds_a_sweep_only_when_it_is_named(trained):
 def test_an_edited_copy_has_its_own_flags_and_runs_but_a_plain_copy_shares_ours(tmp_path):
     (tmp_path / "copy.py").write_text(f"{SOURCE}\n# A comment.\n")
     (tmp_path / "mine.py").write_text(
-        SOURCE.replace("    seed: int", "    mine: int = 0\n    seed: int", 1)
+        replaced(SOURCE, ("    # CSSC\n", "    mine: int = 0\n"))
     )
     ours = names("ppo_cssc_gym")
     assert names(str(tmp_path / "copy.py")) == ours
     assert len({*ours, *names(str(tmp_path / "mine.py"), "--mine", "0", "1")}) == 3
-
-
-def test_a_copy_needs_neither_our_parser_nor_our_digest_of_a_task(tmp_path):
-    source = SOURCE.replace("parse_args", "parse").replace("task_digest", "digest")
-    (tmp_path / "mine.py").write_text(source)
-    tasks = ["--env-id", "CartPole-v1", "algos.confounders:CartPoleMadelon-v0"]
-    assert len(set(names(str(tmp_path / "mine.py"), *tasks, "--gamma", "0.9", "0.99"))) == 4
 
 
 def test_a_sweep_takes_a_whole_number_in_scientific_notation():
@@ -306,63 +242,127 @@ def test_a_run_outlasts_edits_to_its_scripts_comments(trained):
     assert len(trained) == 1
 
 
-@pytest.mark.parametrize("file", ["config.json", "result.json"])
-def test_a_run_of_an_unknown_script_is_kept_and_not_trained_again_unasked(file, trained, capsys):
-    sweep()
-    path = Path("results/runs", trained[0], file)
-    unknown = {"script_sha256": "0" * 64}
-    change = unknown if file == "config.json" else {"resumes": [unknown]}
-    path.write_text(text := json.dumps(json.loads(path.read_text()) | change))
-    main(["plan", "sweep", "ppo_cssc_gym", *SHORT, "--seeds", "1"])
-    plan = " ".join(capsys.readouterr().out.split())
-    assert "To do: 1 run" in plan
-    assert "was trained by an edited ppo_cssc_gym.py" in plan
-    with pytest.raises(SystemExit, match=r"(?s)an edited ppo_cssc_gym\.py.*Nothing was trained"):
-        sweep()
-    assert len(trained) == 1
-    sweep()
-    assert trained == [trained[0]] * 2
-    assert Path("results/replaced", trained[0], file).read_text() == text
-
-
-def test_an_edited_task_gives_new_runs_and_new_students(trained):
+def test_an_edited_task_gives_new_runs_and_new_students(trained, own_folder):
     assert sweep(*OWN_TASK)["score"][0] == 5
     student = ["--experts", f"results/runs/{trained[0]}", "--modules", "paid_task"]
     short = ["--total-timesteps", "24", "--learning-starts", "8", "--final-episodes", "1"]
     assert sweep(*student, script="distill_gym", short=short)["score"][0] == 5
     edit("paid_task.py", "1.0 *", "100.0 *")
+    own_folder()
     assert sweep(*OWN_TASK)["score"][0] == 500
     assert sweep(*student, script="distill_gym", short=short)["score"][0] == 500
 
 
-def test_a_run_whose_task_was_edited_under_way_is_refused(trained, monkeypatch):
-    edit_during_training(monkeypatch, "paid_task.py", "1.0 *", "100.0 *")
-    with pytest.raises(SystemExit, match="was edited while its sweep ran"):
-        sweep(*OWN_TASK)
-    edit("paid_task.py", "100.0 *", "1.0 *")
-    assert sweep(*OWN_TASK)["score"][0] == 5
+def test_run_folders_of_an_edited_task_are_never_pooled(trained, own_folder):
+    old, new = Path("old"), Path("new")
+    for seed, folder in enumerate([old, new]):
+        script = SCRIPTS["ppo_cssc_gym"]
+        script.module.train(parse(script, [*SHORT, *OWN_TASK, f"--seed={seed}", f"--run-dir={folder}"]))
+        Path("paid_task.py").write_text(replaced(TASK, ("pay=1", "pay=100")))
+        own_folder()
+    run("scores", old, new, "--modules", "paid_task")
+    tables = pd.read_csv("scores-report.tables.csv")
+    assert sorted(tables[tables["table"] == tables["table"][0]]["value"]) == [5, 500]
 
 
-def test_a_run_that_was_resumed_on_an_edited_task_is_not_used(trained):
-    sweep(*OWN_TASK)
-    file = Path("results/runs", trained[0], "result.json")
-    resume = {"script_sha256": digest_of(SCRIPTS["ppo_cssc_gym"].file), "task_code": "0" * 64}
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"resumes": [resume]}))
-    with pytest.raises(SystemExit, match="was edited while its sweep ran"):
-        sweep(*OWN_TASK)
-    sweep(*OWN_TASK)
-    assert trained == [trained[0]] * 2
-
-
-def test_the_files_that_a_copy_imports_count_as_its_code(trained, monkeypatch):
+def test_every_file_that_a_copy_imports_counts_as_its_code(own_folder):
     Path("losses").mkdir()
     Path("losses/weights.py").write_text("WEIGHT = 1\n")
-    Path("losses/own.py").write_text("from .weights import WEIGHT\n")
-    Path("mine.py").write_text(f"{SOURCE}\nfrom losses import own\n")
-    sweep(script="mine.py")
-    edit("losses/weights.py", "1", "2")
-    edit_during_training(monkeypatch, "losses/weights.py", "2", "3")
-    with pytest.raises(SystemExit, match="imports was edited while the sweep ran"):
-        sweep(script="mine.py")
-    assert len(set(trained)) == 2
-    assert [folder.name for folder in Path("results/runs").iterdir()] == trained[:1]
+    Path("losses/own.py").write_text("def weight():\n    from .weights import WEIGHT\n")
+    Path("library").mkdir()
+    Path("library/elsewhere.py").write_text("SIGN = 1\n")
+    sys.path.append(os.path.abspath("library"))
+    Path("mine.py").write_text(f"{SOURCE}\nfrom losses import own\nimport elsewhere\n")
+    seen = names("mine.py")
+    for file in ("losses/weights.py", "library/elsewhere.py"):
+        edit(file, "1", "2")
+        seen += names("mine.py")
+    assert len(set(seen)) == 3
+
+
+def test_two_files_of_one_module_name_are_refused():
+    for folder in ("a", "b"):
+        Path(folder).mkdir()
+        Path(folder, "weights.py").write_text(f"NAME = {folder!r}\n")
+        Path(folder, "mine.py").write_text(f"import weights\n{METHOD}")
+    with pytest.raises(SystemExit, match="are both imported as weights"):
+        main(["plan", "sweep", "a=a/mine.py", "b=b/mine.py"])
+
+
+def test_a_method_is_named_by_its_code_and_its_scripts(own_folder):
+    Path("mine.py").write_text(METHOD)
+    Path("beside.py").write_text(replaced(METHOD, ("from algos import ", "import ")))
+    Path("ppo_cssc_gym.py").write_text(SOURCE)
+    before = names("mine.py") + names("beside.py")
+    edit("mine.py", "import tyro", "import tyro  # A comment.")
+    Path("ppo_cssc_gym.py").write_text(f"{SOURCE}# A comment.\n")
+    assert names("mine.py") + names("beside.py") == before
+    edit("mine.py", "square", "abs")
+    Path("ppo_cssc_gym.py").write_text(FLIPPED)
+    assert len({*before, *names("mine.py"), *names("beside.py"), *names("ppo_cssc_gym")}) == 5
+    assert names("decorrelation") == names(str(ROOT / "algos" / "methods" / "decorrelation.py"))
+
+
+def test_a_flag_that_a_method_hides_goes_to_the_other_scripts():
+    Path("mine.py").write_text(METHOD)
+    entries = [read_entry("ppo_cssc_gym"), read_entry("mine.py")]
+    cells = make_grid(entries, ["--cssc-coef", "0", "1", "--size-coef", "2"], [1], None)
+    methods = ["ppo_cssc_gym, cssc_coef=0.0", "ppo_cssc_gym, cssc_coef=1.0", "mine"]
+    assert [cell.method for cell in cells] == methods
+
+
+@pytest.mark.slow
+def test_no_edit_during_a_sweep_reaches_a_job(monkeypatch):
+    """Each file is broken once the jobs are planned. The task reads its pay from beside itself."""
+    task = "from pathlib import Path\nfrom rules.pay import FACTOR\n" + replaced(
+        TASK, ("1.0 *", "FACTOR * float(Path(__file__).with_name('pay.txt').read_text()) *")
+    )
+    files = {
+        "paid_task.py": task,
+        "rules/pay.py": "FACTOR = 2",
+        "code/mine.py": replaced(METHOD, ("from algos import ", "import ")),
+        "code/ppo_cssc_gym.py": replaced(SOURCE, ("- args.ent_coef", "- SIGN * args.ent_coef")),
+        "code/outer.py": "from package import SIGN",
+        "code/package/__init__.py": "SIGN = 1",
+    }
+    files["code/ppo_cssc_gym.py"] += "from outer import SIGN\n"
+    for name, source in (files | {"pay.txt": "3"}).items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(source)
+    checksums, execute = {digest_of(Path(name)) for name in files}, complete.execute
+
+    def edit_and_execute(*arguments):
+        for name in files:
+            Path(name).write_text("raise SystemExit('edited')")
+        return execute(*arguments)
+
+    monkeypatch.setattr(complete, "execute", edit_and_execute)
+    assert sweep(*OWN_TASK, script="code/mine.py")["score"].tolist() == [5 * 2 * 3]
+    (folder,) = Path("results/runs").iterdir()
+    assert set(read_config(folder)["code"].values()) == checksums
+
+
+@pytest.mark.slow
+def test_a_methods_paused_run_resumes_after_an_edit_to_a_comment_and_keeps_its_code():
+    pause = "    if 'PAUSE' in os.environ:\n        signal.raise_signal(signal.SIGTERM)\n"
+    method = "import os, signal" + replaced(METHOD, ("    return args", f"{pause}    return args"))
+    Path("mine.py").write_text(method)
+    short = [*SHORT[2:], "--total-timesteps", "128"]
+    with patch.dict(os.environ, PAUSE="1"), pytest.raises(SystemExit, match="saved at step 64"):
+        sweep(script="mine.py", short=short)
+    Path("mine.py").write_text(f"{method}# A comment.\n")
+    assert sweep(script="mine.py", short=short)["score"].count() == 1
+    (folder,) = Path("results/runs").iterdir()
+    assert result(folder)["resumes"][0]["step"] == 64
+    assert read_config(folder)["code"]["__main__"] == digest_of(Path("mine.py"))
+    assert code_label(read_config(folder)) != "ppo_cssc_gym.py"
+
+
+@pytest.mark.slow
+def test_a_seed_that_diverges_leaves_no_mean_of_the_others():
+    diverging = "- args.ent_coef * (math.nan if args.seed == 2 else 1)"
+    Path("bad.py").write_text(replaced(SOURCE, ("- args.ent_coef", diverging)))
+    with pytest.raises(SystemExit, match=r"seed2-\w+ failed"):
+        sweep(*OWN_TASK, script="bad.py", seeds=2)
+    assert re.search(r"Paid-v0 +\| 1 of 2 seeds failed", Path("results/sweeps/bad.md").read_text())
+    assert pd.read_csv("results/sweeps/bad.csv")["score"].fillna(-1).tolist() == [5, -1]

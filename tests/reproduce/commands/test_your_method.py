@@ -1,6 +1,5 @@
 """Sweeps of several scripts: docs/your-method.md at a tiny size, scales, and reused baselines."""
 
-import re
 import shlex
 import shutil
 import subprocess
@@ -8,20 +7,23 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 
+from analysis.agents import load_pixel_agent
 from reproduce.cli import main
 from reproduce.measures import store
 from reproduce.model.request import Request
 from reproduce.papers.cssc.runs import EASY, PPO
-from reproduce.runner.methods import cells_of, read_entries
 from reproduce.runner.precision import run_in_bfloat16
-from reproduce.runner.reuse import in_matching_precision
+from reproduce.sweeps.grid import make_grid, read_entry
+from reproduce.sweeps.needs import match_precision
 from tests.analysis.support import code_blocks, replaced, run
 from tests.support import ROOT
 
 COPY, SWEEP, AT_SCALE = code_blocks("your-method.md", "sh")
-LOSS, FILM = code_blocks("your-method.md", "python")
+METHOD, WEIGHTS, FILM = code_blocks("your-method.md", "python")
+BASELINE = "CSSC=ppo_cssc"
 TINY = [("--num-envs 32", "--num-envs 2"), ("--num-steps 128", "--num-steps 16")]
 TINY += [("150000", "64"), ("50000", "32"), ("--num-minibatches 16", "--num-minibatches 2")]
 TINY += [("--eval-episodes 32", "--eval-episodes 1"), ("episodes 128", "episodes 1")]
@@ -33,22 +35,38 @@ def words_of(command):
     return words
 
 
-def write_copy(loss):
-    (Path() / "algos").mkdir(exist_ok=True)
-    shutil.copy(ROOT / "algos" / "ppo_cssc.py", "algos")
+def write_copy():
+    shutil.copytree(ROOT / "algos" / "methods", "algos/methods")
     subprocess.run(COPY, shell=True, check=True)
-    source = Path("mine.py").read_text()
-    (ours,) = re.findall(r"(?s)def auxiliary_loss\(.*?\n(?=\n\n)", source)
-    Path("mine.py").write_text(source.replace(ours, loss))
+
+
+def grid(scripts, *rest):
+    return make_grid(list(map(read_entry, scripts)), *rest)
 
 
 def names(cells):
-    return [run.name for runs in cells.values() for run in runs]
+    return [run.name for cell in cells for run in cell.runs]
+
+
+def test_the_page_shows_the_method_as_it_is():
+    assert (ROOT / "algos" / "methods" / "decorrelation.py").read_text().endswith(METHOD)
+
+
+def test_the_pages_loss_with_weights_trains_them_and_its_agent_loads(trained):
+    Path("mine.py").write_text(METHOD[: METHOD.index("def auxiliary_loss")] + WEIGHTS)
+    words = [word for word in words_of(replaced(SWEEP, *TINY)) if word not in ("chaser", BASELINE)]
+    main(words)
+    agent = load_pixel_agent(Path("results/runs", *trained), script=Path("mine.py"))
+    (bias,) = (x for name, x in agent.state_dict().items() if name.endswith("predictor.bias"))
+    torch.manual_seed(1)
+    script = read_entry("mine.py").script.module
+    untrained = script.build_network(script.Args(encoder="pooled"), (3, 64, 64), 15)
+    assert 0 < (bias - untrained.predictor.bias).abs().max() < 0.02
 
 
 @pytest.mark.slow
-def test_the_page_leads_from_a_copy_to_a_table_figures_and_a_film(trained):
-    write_copy(LOSS)
+def test_the_page_leads_from_a_method_to_a_table_figures_and_a_film(trained):
+    write_copy()
     words = words_of(replaced(SWEEP, *TINY))
     main(words)
     runs = pd.read_csv("results/sweeps/mine.runs.csv")
@@ -76,7 +94,7 @@ def test_the_page_leads_from_a_copy_to_a_table_figures_and_a_film(trained):
     with Image.open("mine.gif") as film:
         assert film.n_frames > 10
 
-    write_copy(replaced(LOSS, ("square", "abs")))
+    Path("mine.py").write_text(replaced(METHOD, (".square()", ".abs()")))
     main(words)
     again = pd.read_csv("results/sweeps/mine.runs.csv")
     assert again["run"].tolist() == [*runs["run"][:2], *trained[4:]]
@@ -84,13 +102,13 @@ def test_the_page_leads_from_a_copy_to_a_table_figures_and_a_film(trained):
 
 
 def test_the_pages_baselines_at_a_scale_are_the_papers_runs(trained):
-    write_copy(LOSS)
+    write_copy()
     _, *scripts, flag, scale = words_of(AT_SCALE)
     assert flag == "--scale"
     request = Request(scale)
-    cells = cells_of(read_entries(scripts), [], (), request)
+    cells = grid(scripts, [], (), request)
     for name, arm in [("PPO", "base"), ("CSSC", "bigram")]:
-        own = {cell: runs for cell, runs in cells.items() if cell.method == name}
+        own = [cell for cell in cells if cell.method == name]
         assert names(own) == [
             PPO.train(request, game, arm, seed).name
             for game in PPO.games(request)
@@ -100,10 +118,10 @@ def test_the_pages_baselines_at_a_scale_are_the_papers_runs(trained):
 
 
 def test_a_typed_flag_outranks_the_scales_and_a_scripts_own_outranks_both():
-    entries = read_entries(["rainbow_cssc", "own=rainbow_cssc --gamma 0.5", "ppo_cssc"])
-    cells = cells_of(entries, ["--gamma", "0.9", "--n-step", "7"], [1], Request("quick"))
+    scripts = ["rainbow_cssc", "own=rainbow_cssc --gamma 0.5", "ppo_cssc"]
+    cells = grid(scripts, ["--gamma", "0.9", "--n-step", "7"], [1], Request("quick"))
     assert [cell.method for cell in cells] == ["rainbow_cssc", "own", "ppo_cssc"]
-    first, second, third = (runs[0].args for runs in cells.values())
+    first, second, third = (cell.runs[0].args for cell in cells)
     assert (first.gamma, second.gamma, third.gamma) == (0.9, 0.5, 0.9)
     assert (first.n_step, second.n_step) == (7, 7)
     assert first.encoder == EASY.row(Request("quick")).flags["encoder"]
@@ -128,12 +146,11 @@ def test_a_recorded_baseline_is_labelled_and_not_trained(trained, monkeypatch):
 
 @pytest.mark.parametrize("has_bfloat16", [True, False])
 def test_new_runs_take_the_precision_of_their_seeds_baseline(has_bfloat16, tmp_path):
-    cells = cells_of(
-        read_entries(["ppo_cssc"]), ["--gamma", "0.9", "0.5"], [1, 2], Request("smoke")
+    cells = grid(["ppo_cssc"], ["--gamma", "0.9", "0.5"], [1, 2], Request("smoke")
     )
-    baseline = run_in_bfloat16(next(iter(cells.values()))[0])
+    baseline = run_in_bfloat16(cells[0].runs[0])
     baseline.folder(tmp_path).mkdir(parents=True)
     baseline.mark(tmp_path).touch()
-    matched = in_matching_precision(cells, tmp_path, None, has_bfloat16).values()
-    precisions = [[run.args.full_bfloat16 for run in runs] for runs in matched]
+    matched = match_precision(cells, tmp_path, None, has_bfloat16)
+    precisions = [[run.args.full_bfloat16 for run in cell.runs] for cell in matched]
     assert precisions == [[True, False], [has_bfloat16, False]]

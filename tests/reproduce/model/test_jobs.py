@@ -12,7 +12,7 @@ from reproduce.model.jobs import EXPERTS, Run
 from reproduce.model.request import Request
 from reproduce.model.scripts import NOT_SETTINGS, SCRIPTS
 from reproduce.papers.catalogue import TARGETS
-from reproduce.runner.copies import load_script
+from reproduce.sweeps.code import load_script
 from tests.analysis.support import replaced
 from tests.reproduce.support import names, runs, runs_of
 

@@ -4,13 +4,13 @@ import pandas as pd
 
 from analysis.scoring.tables import as_text
 from analysis.scoring.write_up import WriteUp
-from reproduce.output.sweep import task_label, tidy_sweep
-from reproduce.runner.methods import cells_of, read_entries
+from reproduce.sweeps.grid import make_grid, read_entry
+from reproduce.sweeps.tables import tidy_sweep
 
 
 def test_a_run_without_a_score_is_shown_as_failed():
-    cells = cells_of(read_entries(["ppo_cssc_gym"]), ["--gamma", "0.5", "0.6", "0.7"], [1, 2], None)
-    task = task_label(cell := next(iter(cells)), cells[cell][0])
+    cells = make_grid([read_entry("ppo_cssc_gym")], ["--gamma", "0.5", "0.6", "0.7"], [1, 2], None)
+    task = cells[0].task
     rows = [["gamma=0.5", 1, 4.0], ["gamma=0.5", 2, 4.0], ["gamma=0.6", 1, 9.0]]
     measured = pd.DataFrame(rows, columns=["method", "seed", "return"])
     table = tidy_sweep(measured.assign(kind="scores", played=task, split="eval"), cells)

@@ -1,0 +1,1 @@
+"""A sweep is a target made from a grid, on frozen copies of all the user's code."""
