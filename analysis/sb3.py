@@ -36,7 +36,9 @@ def statistics_of(model: BaseAlgorithm) -> Any:
         own, theirs = (parts_of(each.observation_space) for each in (model, env))
         shapes = [{key: part.shape for key, part in each.items()} for each in (own, theirs)]
         if env.norm_obs and shapes[0] != shapes[1]:
-            raise InputError("`model`'s VecNormalize must come after what reshapes its observations")
+            raise InputError(
+                "`model`'s VecNormalize must come after what reshapes its observations"
+            )
         return env
     if not isinstance(model.policy, DQNPolicy):
         if model._last_original_obs is not None:  # PPO and A2C keep one only in a VecNormalize.

@@ -7,6 +7,7 @@ import gzip
 import json
 import shutil
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,6 +19,7 @@ from reproduce.measures.runs import describe_run
 from reproduce.model.request import Request
 from reproduce.output.outcome import Outcome
 from reproduce.papers.catalogue import select
+from reproduce.sweeps.grid import make_grid, read_entry
 from tests.reproduce.commands.conftest import own_folder, trained  # noqa: F401
 from tests.support import ROOT
 
@@ -54,7 +56,6 @@ def test_9acde12s_sweeps_give_their_scores_again_without_training(imported, trai
         main(["import", "export.json.gz"])
         exported = json.loads(gzip.decompress(Path("export.json.gz").read_bytes()))
         assert {file.stem for file in measured} == exported["measurements"].keys()
-        del sweeps["student"]  # An export holds no expert.
     runs = contents("runs/*/*")
     for name, words in sweeps.items():
         sweep(words, seeds=1)
@@ -62,6 +63,16 @@ def test_9acde12s_sweeps_give_their_scores_again_without_training(imported, trai
     assert trained == []
     assert contents("runs/*/*") == runs
     assert contents("measurements/*.csv") == measured
+
+
+def test_a_sweeps_runs_have_the_names_that_9acde12_gave_them():
+    extract("9acde12-results")
+    for words, names in read_json(Path("names.json")).items():
+        script, *flags = words.split()
+        runs = [cell.runs[0] for cell in make_grid([read_entry(script)], flags, [1], None)]
+        if runs[0].role == "student":
+            runs = [replace(x, args=replace(x.args, experts=(Path("expert"),))) for x in runs]
+        assert [run.name for run in runs] == names
 
 
 @pytest.mark.slow

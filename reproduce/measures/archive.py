@@ -84,7 +84,9 @@ def other_trainings(runs: dict[str, Any], own: dict[str, Entry], results: Path) 
             known[name] = read_json(result)
     others = {name for name in runs if not same_training(known.get(name, runs[name]), runs[name])}
     weights = {weights_digest(runs[name]) for name in others}
-    return others | {x for x in runs if weights.intersection(runs[x]["settings"].get("experts", ()))}
+    return others | {
+        x for x in runs if weights.intersection(runs[x]["settings"].get("experts", ()))
+    }
 
 
 def add(entries: dict[str, Entry], results: Path) -> list[str]:

@@ -1,8 +1,8 @@
 """Copies of a script and of the user's modules, which jobs run so that no edit reaches them."""
 
 import hashlib
+import json
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,23 +35,13 @@ def write_copy(file: Path, source: bytes) -> Path:
     return file
 
 
-def link_neighbours(module: Module, folder: Path) -> None:
-    """Code finds its data by `__file__`, so its copy gets a link to all that lay beside it."""
-    for place, original in zip(module.place.parents, module.file.parents, strict=False):
-        for path in original.glob("[!.]*"):
-            if path.name != "__pycache__" and not folder.is_relative_to(path):
-                with suppress(FileExistsError):
-                    (folder / place / path.name).symlink_to(path)
-
-
 def freeze(modules: Sequence[Module], results: Path) -> Path:
     """Returns the program that runs the module named __script__, with the others as its imports."""
     digest = hashlib.sha256(ascii([LAUNCHER, *modules]).encode()).hexdigest()
-    folder = results.resolve() / "scripts" / digest
+    folder, origins = results / "scripts" / digest, []
     for module in modules:
         write_copy(folder / module.place, module.source)
-    launcher = write_copy(folder / "__main__.py", LAUNCHER)
-    for module in modules:
-        if not module.file.is_relative_to(ALGOS):
-            link_neighbours(module, folder)
-    return launcher
+        if not module.file.is_relative_to(ALGOS):  # Ours need no data.
+            origins += zip(module.place.parents, module.file.parents, strict=False)
+    write_copy(folder / "__origins__.json", json.dumps(origins, default=str).encode())
+    return write_copy(folder / "__main__.py", LAUNCHER)

@@ -122,6 +122,8 @@ def scale_words(script: Script, scale: Request, env_id: str, seed: int, typed: V
         if name in [*METHODS["bigram"], "seed", *typed]:
             continue
         if script.defaults.get(name, value) not in (ours.get(name), value):
-            warn_once(f"--scale sets {dashed(name)} to {value}, not to {script.file.name}'s default")
+            warn_once(
+                f"--scale sets {dashed(name)} to {value}, not to {script.file.name}'s default"
+            )
         words += words_of(name, type(value), [str(value)])[0]
     return words

@@ -26,7 +26,7 @@ def scores_of(run: Run) -> Measurement:
 
 def folder_of(job: Measurement, results: Path, recorded: Path | None) -> Path:
     """`recorded`, if that has a valid `job` and `results` has neither it nor its run."""
-    is_here = any(each.mark(results).exists() for each in (job, *job.after))
+    is_here = job.mark(results).exists() or any(run.mark(results).exists() for run in job.after)
     if recorded and not is_here and job.mark(recorded).exists():
         return results if integrity.fault(job, recorded) else recorded
     return results

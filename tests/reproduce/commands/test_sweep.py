@@ -212,9 +212,7 @@ def test_an_export_holds_a_sweep_only_when_it_is_named(trained):
 
 def test_an_edited_copy_has_its_own_flags_and_runs_but_a_plain_copy_shares_ours(tmp_path):
     (tmp_path / "copy.py").write_text(f"{SOURCE}\n# A comment.\n")
-    (tmp_path / "mine.py").write_text(
-        replaced(SOURCE, ("    # CSSC\n", "    mine: int = 0\n"))
-    )
+    (tmp_path / "mine.py").write_text(replaced(SOURCE, ("    # CSSC\n", "    mine: int = 0\n")))
     ours = names("ppo_cssc_gym")
     assert names(str(tmp_path / "copy.py")) == ours
     assert len({*ours, *names(str(tmp_path / "mine.py"), "--mine", "0", "1")}) == 3
@@ -257,7 +255,9 @@ def test_run_folders_of_an_edited_task_are_never_pooled(trained, own_folder):
     old, new = Path("old"), Path("new")
     for seed, folder in enumerate([old, new]):
         script = SCRIPTS["ppo_cssc_gym"]
-        script.module.train(parse(script, [*SHORT, *OWN_TASK, f"--seed={seed}", f"--run-dir={folder}"]))
+        script.module.train(
+            parse(script, [*SHORT, *OWN_TASK, f"--seed={seed}", f"--run-dir={folder}"])
+        )
         Path("paid_task.py").write_text(replaced(TASK, ("pay=1", "pay=100")))
         own_folder()
     run("scores", old, new, "--modules", "paid_task")
@@ -340,6 +340,7 @@ def test_no_edit_during_a_sweep_reaches_a_job(monkeypatch):
     assert sweep(*OWN_TASK, script="code/mine.py")["score"].tolist() == [5 * 2 * 3]
     (folder,) = Path("results/runs").iterdir()
     assert set(read_config(folder)["code"].values()) == checksums
+    assert not any(path.is_symlink() for path in Path("results").rglob("*"))
 
 
 @pytest.mark.slow

@@ -146,8 +146,7 @@ def test_a_recorded_baseline_is_labelled_and_not_trained(trained, monkeypatch):
 
 @pytest.mark.parametrize("has_bfloat16", [True, False])
 def test_new_runs_take_the_precision_of_their_seeds_baseline(has_bfloat16, tmp_path):
-    cells = grid(["ppo_cssc"], ["--gamma", "0.9", "0.5"], [1, 2], Request("smoke")
-    )
+    cells = grid(["ppo_cssc"], ["--gamma", "0.9", "0.5"], [1, 2], Request("smoke"))
     baseline = run_in_bfloat16(cells[0].runs[0])
     baseline.folder(tmp_path).mkdir(parents=True)
     baseline.mark(tmp_path).touch()
