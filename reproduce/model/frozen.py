@@ -38,7 +38,7 @@ def write_copy(file: Path, source: bytes) -> Path:
 def freeze(modules: Sequence[Module], results: Path) -> Path:
     """Returns the program that runs the module named __script__, with the others as its imports."""
     digest = hashlib.sha256(ascii([LAUNCHER, *modules]).encode()).hexdigest()
-    folder, origins = results / "scripts" / digest, []
+    folder, origins = results / "scripts" / digest, list[tuple[Path, Path]]()
     for module in modules:
         write_copy(folder / module.place, module.source)
         if not module.file.is_relative_to(ALGOS):  # Ours need no data.
