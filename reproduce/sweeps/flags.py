@@ -42,6 +42,8 @@ def read_flags(words: Sequence[str]) -> Typed:
 def words_of(name: str, kind: Any, given: list[str]) -> list[list[str]]:
     """Each value of one flag. `kind` is the flag's type."""
     flag = dashed(name)
+    if "tuple" not in str(kind):  # A comma separates values, unless it could be part of a number.
+        given = [x.strip() for word in given for x in re.split(r"(?<!\d),|,(?!\d)", word) if x]
     for word in given:
         if re.match(r"""[^(\[{'"/]*,""", word):  # Outside brackets, quotes and paths.
             stop(f"{flag} {word} is ambiguous: put spaces between values, or repeat the flag")
