@@ -513,9 +513,9 @@ class FlatGym:
         self.seeds = dict(enumerate(seeds))  # Each is used once, by the first reset.
         seed_globals(seeds[0])
         # Gymnasium's checker sees only the first step. We check every one.
-        options = {"disable_env_checker": True} | task_options(task)
+        unchecked = {"disable_env_checker": True}
         with calling_task(f"cannot make the task {self.name}"):
-            self.envs = [gym.make(spec, **options) for _ in seeds]
+            self.envs = [gym.make(spec, **unchecked | task_options(task)) for _ in seeds]
             self.observation_space = self.envs[0].observation_space
             self.action_space = self.envs[0].action_space
         self.time_limit = getattr(self.envs[0].spec, "max_episode_steps", None)
@@ -786,7 +786,7 @@ class Run(ExitStack):
         flags["resume_from"] = self.parent and sha256(ascii(read_config(self.parent)).encode())
         text = json.dumps(flags | settings, default=lambda path: sha256(ascii(path).encode())[:10])
         self.settings, self.code = json.loads(text), hash_code()
-        digest = sha256(json.dumps([self.settings, self.code], sort_keys=True).encode())[:10]
+        digest = sha256(ascii([self.settings, sorted(self.code.values())]).encode())[:10]
         name = f"{flags.get('env_id', '')}__{args.exp_name}__{args.seed}__{digest}"
         self.dir = (args.run_dir or Path("runs", name.lstrip("_").replace("/", "-"))).expanduser()
         self.saved: dict[str, Any] = {"step": 0, "csv_bytes": 0, "wall": 0, "cpu": 0, "resumes": []}
@@ -820,12 +820,12 @@ class Run(ExitStack):
             config = read_config(self.dir)
             if changes := differences(config["args"] | config["settings"], self.settings):
                 sys.exit(f"error: {self.dir} holds another run ({changes}): choose a new --run-dir")
-            if differences({"script": config["script_sha256"]} | config.get("code", {}), self.code):
+            if set(config.get("code", {}).values()) != set(self.code.values()):
                 advice = "choose a new --run-dir, and go on from the old one with --resume-from"
                 sys.exit(f"error: the code has been edited since it wrote {self.dir}: {advice}")
 
     def load_checkpoint(self, folder: Path) -> None:
-        with exit_on(Exception, f"cannot read {folder / 'checkpoint.pt'}, which is left as it is"):
+        with exit_on(Exception, f"cannot read {folder / 'checkpoint.pt'}"):
             self.saved = dict(torch.load(folder / "checkpoint.pt", "cpu", weights_only=True))
         if self.saved.get("format_version") != 2:
             sys.exit(f"error: another release saved {folder}: run `reproduce migrate` on it")
@@ -852,16 +852,17 @@ class Run(ExitStack):
                 sys.exit(f"error: the checkpoint has no {min(missing)} to train further with")
             torch.set_rng_state(self.saved["torch_rng"])
             for name, state in states.items():
-                if isinstance(objects[name], Generator):
-                    objects[name].bit_generator.state = state
-                else:
-                    objects[name].load_state_dict(state)
+                with exit_on(Exception, f"the checkpoint's {name} does not fit this code"):
+                    if isinstance(objects[name], Generator):
+                        objects[name].bit_generator.state = state
+                    else:
+                        objects[name].load_state_dict(state)
         if not self.objects:  # The pendulum starts each stack of agents in turn.
-            self.write_config()
-            self.open_logs()
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                     self.callback(signal.signal, number, signal.signal(number, self.on_signal))
+            self.write_config()
+            self.open_logs()
         self.objects = objects
 
     def write_config(self) -> None:

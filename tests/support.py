@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from algos import (
     c51_pendulum_madelon,
@@ -153,6 +154,11 @@ def resumed_at(run):
 
 def episode_rows(run):
     return list(csv.DictReader((run / "episodes.csv").read_text().splitlines()))
+
+
+def same_weights(run, other):
+    ours, theirs = (load_file(each / "model.safetensors") for each in (run, other))
+    return ours.keys() == theirs.keys() and all(torch.equal(ours[x], theirs[x]) for x in ours)
 
 
 def stop_in_iteration(script, args, number, **hooks):

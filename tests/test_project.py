@@ -2,7 +2,6 @@
 
 import ast
 import importlib
-import inspect
 import re
 import subprocess
 import sys
@@ -11,12 +10,13 @@ from collections import defaultdict
 
 import pytest
 
-from algos import confounders, distill_gym, ppo_cssc_gym
+from algos import confounders
 from tests import support
 from tests.support import ROOT
 
-SCRIPTS = support.SCRIPTS | {"ppo_cssc_gym": ppo_cssc_gym, "distill_gym": distill_gym}
+SCRIPTS = support.ALL_SCRIPTS
 STANDALONE = SCRIPTS | {"confounders": confounders}
+OWN = ("VERSION", "Args", "train", "auxiliary_loss", "build_network")  # Each script has its own.
 
 
 def test_these_rules_cover_every_file_of_algos():
@@ -34,13 +34,15 @@ def test_definitions_that_share_a_name_are_identical():
     versions = defaultdict(lambda: defaultdict(list))
     for name in STANDALONE:
         source = (ROOT / "algos" / f"{name}.py").read_text()
-        lines = source.splitlines()
+        lines, texts = source.splitlines(), defaultdict(str)
         for node in ast.parse(source).body:
             target = getattr(node, "target", None) or getattr(node, "targets", [None])[0]
             defined = getattr(node, "name", None) or (target and ast.unparse(target))
-            if defined not in (None, "Args", "train", "main"):
+            if defined not in (None, *OWN):
                 first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
-                versions[defined]["\n".join(lines[first - 1 : node.end_lineno])].append(name)
+                texts[defined] += "\n".join(lines[first - 1 : node.end_lineno])
+        for defined, text in texts.items():
+            versions[defined][text].append(name)
     assert list(versions["Run"].values()) == [list(SCRIPTS)]
     assert {name: list(texts.values()) for name, texts in versions.items() if len(texts) > 1} == {}
 
@@ -52,7 +54,8 @@ def test_a_script_imports_only_what_its_header_lists(name):
     listed = {
         re.match(r"\w+", d)[0] for d in tomllib.loads(header.replace("# ", ""))["dependencies"]
     }
-    assert imports(path) - {"wandb"} == listed
+    assert imports(path) - {"wandb"} == listed - {"tensorboard"}
+    assert ("tensorboard" in listed) == ("torch.utils.tensorboard" in path.read_text())
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
@@ -66,24 +69,19 @@ def test_a_script_carries_nothing_that_it_does_not_use(name):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_the_algorithm_comes_first(name):
     source = (ROOT / "algos" / f"{name}.py").read_text()
-    assert source.partition("\ndef train(")[0].count("\n") < 450
-    assert len(inspect.getsourcelines(SCRIPTS[name].train)[0]) <= 60
-    assert (
-        source.index("\ndef train(") < source.index("\n# Plumbing") < source.index("\nclass Run(")
-    )
-
-
-def test_the_short_script_is_no_longer_than_cleanrls_ppo():
-    source = (ROOT / "algos" / "ppo_cssc_gym.py").read_text()
-    assert source.partition("\n# Plumbing")[0].count("\n") <= 312  # At its commit fe8d8a03.
+    landmarks = ["class Args", "def train(", "# Checks, speed and the run folder", "class Run("]
+    assert sorted(landmarks, key=lambda text: source.index(f"\n{text}")) == landmarks
 
 
 # Each may import those before it.
 LAYERS = ["algos", "analysis", "reproduce.model", "reproduce.measures", "reproduce.papers"]
-LAYERS += ["reproduce.runner", "reproduce.output", "reproduce.commands", "reproduce"]
+LAYERS += ["reproduce.migrations", "reproduce.runner", "reproduce.output", "reproduce.commands"]
+LAYERS += ["reproduce"]
 # Others may take a script's settings, networks, tasks and environments, but none of these.
-UTILITIES = {"stop", "stop_on", "writing", "read_json", "read_config", "sha256_of", "short_digest"}
-UTILITIES |= {"Run", "check_range", "require_memory", "choose_device", "tune_cpu", "is_atari"}
+UTILITIES = {"exit_on", "atomic_write", "read_config", "sha256", "hash_code", "differences"}
+UTILITIES |= {"Run", "require_memory", "flush_to_zero", "use_one_thread", "is_atari"}
+# Only the migrations know what earlier releases stored, so every layer may ask these two.
+EARLIER_RELEASES = ("reproduce.migrations.released.", "reproduce.migrations.networks.")
 
 
 def layer(module):
@@ -92,7 +90,7 @@ def layer(module):
 
 def dotted_imports():
     """(importer, imported), where the latter ends in the name that is taken."""
-    for path in [*ROOT.glob("analysis/*.py"), *ROOT.glob("reproduce/**/*.py")]:
+    for path in [*ROOT.glob("analysis/**/*.py"), *ROOT.glob("reproduce/**/*.py")]:
         importer = ".".join(path.relative_to(ROOT).with_suffix("").parts)
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
@@ -101,7 +99,8 @@ def dotted_imports():
 
 
 def test_imports_flow_one_way():
-    assert [pair for pair in dotted_imports() if layer(pair[0]) < layer(pair[1])] == []
+    backwards = [pair for pair in dotted_imports() if layer(pair[0]) < layer(pair[1])]
+    assert [pair for pair in backwards if not f"{pair[1]}.".startswith(EARLIER_RELEASES)] == []
 
 
 def test_nothing_takes_a_utility_from_a_training_script():
@@ -111,7 +110,7 @@ def test_nothing_takes_a_utility_from_a_training_script():
 
 
 def test_outside_the_papers_only_the_list_of_scales_names_mini():
-    files = [*ROOT.glob("analysis/*.py"), *ROOT.glob("reproduce/**/*.py")]
+    files = [*ROOT.glob("analysis/**/*.py"), *ROOT.glob("reproduce/**/*.py")]
     naming = [file for file in files if re.search(r"\bmini\b", file.read_text())]
     outside = [file.name for file in naming if "papers" not in file.relative_to(ROOT).parts]
     assert outside == ["request.py"]

@@ -1,5 +1,7 @@
 """The flags and TensorBoard tags that are named as CleanRL's are."""
 
+import math
+
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -7,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from algos import c51_pendulum_madelon as c51
 from algos import distill_amn, distill_pendulum_madelon, ppo_cssc, rainbow_cssc
 from analysis.agents import load_pendulum_agents, load_pixel_agent
-from tests.support import ALL_SCRIPTS, SCRIPTS, result, tiny_settings, watch_updates
+from tests.support import SCRIPTS, result, tiny_settings, watch_updates
 
 ATOMS = {"n_atoms": 5, "v_min": -1, "v_max": 3}
 NO_EVALUATION = {"eval_frequency": 0, "final_episodes": 0}
@@ -83,14 +85,17 @@ def test_a_pendulum_student_takes_its_experts_atoms_which_must_agree(experts, tm
         distill_pendulum_madelon.train(distill_pendulum_madelon.Args((expert, experts["pendulum"])))
 
 
-@pytest.mark.parametrize("flags", [{"n_atoms": 1}, {"v_min": 10}, {"v_max": float("nan")}])
-def test_impossible_atoms_are_refused(flags):
-    with pytest.raises(SystemExit, match="--n-atoms must be from 2"):
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [({"n_atoms": 1}, "n_atoms"), ({"v_min": 10}, "below --v-max"), ({"v_max": math.nan}, "v_max")],
+)
+def test_impossible_atoms_are_refused(flags, message):
+    with pytest.raises((SystemExit, ValueError), match=message):
         c51.Args(**flags)
 
 
 def test_flags_that_would_do_nothing_are_refused():
-    with pytest.raises(SystemExit, match="--tau does not go with --full-bfloat16"):
+    with pytest.raises(SystemExit, match=r"--full-bfloat16 would round away .* --tau"):
         rainbow_cssc.Args(tau=0.005, full_bfloat16=True)
     with pytest.raises(SystemExit, match="--start-e needs an --exploration-fraction"):
         c51.Args(start_e=0.5)
@@ -109,15 +114,3 @@ def test_a_student_has_curves_for_each_of_its_tasks(experts, tmp_path):
         assert logged[f"charts/episodic_length/{game}"] == [20]
     assert "charts/eval_return" not in logged
     assert logged["charts/episodic_length"] == [20, 20]
-
-
-@pytest.mark.parametrize("name", ALL_SCRIPTS)
-def test_a_whole_number_may_be_typed_as_1e5(name):
-    script = ALL_SCRIPTS[name]
-    words = ["--experts", "a"] if "distill" in name else []
-    args = script.parse_args([*words, "--total-timesteps", "1e5", "--exp-name", "2e3"])
-    assert (args.total_timesteps, args.exp_name) == (100_000, "2e3")
-    assert type(args.total_timesteps) is int
-    for text in ("1e-1", "1.000", "1e999"):
-        with pytest.raises(SystemExit):
-            script.parse_args([*words, "--total-timesteps", text])

@@ -66,11 +66,11 @@ def with_batch(inputs, batch, device):
 
 
 def learn(update, inputs):
-    losses = update.call(*inputs)
+    loss, metrics = update.call(*inputs)
     update.optimizer.zero_grad()
-    losses.loss.backward()
+    loss.backward()
     update.optimizer.step()
-    return losses
+    return metrics | {"loss": loss}
 
 
 def outcome(first, batch):
@@ -78,8 +78,7 @@ def outcome(first, batch):
     update, inputs = first
     weights = update.optimizer.param_groups[0]["params"]
     before = [weight.detach().clone() for weight in weights]
-    logs = learn(update, with_batch(inputs, batch, weights[0].device))._asdict()
-    logs |= logs.pop("auxiliary", {})
+    logs = learn(update, with_batch(inputs, batch, weights[0].device))
     for count in ("cssc_ranked_share", "clipfrac"):  # Rounding can tip these.
         logs.pop(count, None)
     moves = [weight.detach() - old for weight, old in zip(weights, before, strict=True)]
@@ -111,7 +110,9 @@ def test_each_fast_path_gives_the_plain_losses_gradients_and_step(first_update, 
         return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    assert (errors(outcome(first_update(compile=True), batch), plain) < [1e-5, 2e-3, 1e-2]).all()
+    compiled = first_update(compile=True)
+    graphs.clear()  # Of acting.
+    assert (errors(outcome(compiled, batch), plain) < [1e-5, 2e-3, 1e-2]).all()
     (graph,) = graphs
     assert "conv2d" in graph
 
@@ -140,8 +141,7 @@ def step_without_data(update, inputs, extra=lambda: None):
 @every_script
 def test_an_update_has_no_cpu_tensor_no_read_and_no_shape_from_the_data(first_update):
     update, inputs = first_update()
-    tensors = [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
-    assert {tensor.dtype for tensor in tensors if tensor.dim() == 4} == {torch.uint8}
+    assert update.batch.observations.dtype == torch.uint8
     assert step_without_data(update, inputs)[0].is_meta
 
 
@@ -160,7 +160,7 @@ def test_that_check_catches_each_mistake(first_update, mistake, message):
 
 
 def longer(name, experts):
-    """Enough updates for a graph to be replayed."""
+    """Several updates, and actions that the network chooses."""
     more = {"rainbow_cssc": {"train_frequency": 4}, "distill_amn": {"train_frequency": 2}}
     more["distill_amn"]["start_e"] = 0
     more["rainbow_expert"] = {"start_e": 0}
@@ -170,20 +170,16 @@ def longer(name, experts):
 
 @pytest.mark.slow
 @every_script
-def test_what_cuda_graphs_would_record_is_traced_once_and_trains_the_same_weights(
+def test_compile_traces_each_function_once_and_trains_the_same_weights(
     name, experts, tmp_path, monkeypatch
 ):
-    """Without a GPU, PyTorch's backend for CUDA graphs traces as usual, and records nothing."""
     script, settings = SCRIPTS[name], longer(name, experts) | {"cuda": False}
     eager = script.train(script.Args(**settings, run_dir=tmp_path / "eager"))
-    args = script.Args(**settings, cuda_graphs=True, run_dir=tmp_path / "graphs")
-    with pytest.raises(SystemExit, match="--cuda-graphs needs a GPU"):
-        script.train(args)
     torch.compiler.reset()
     counts = torch._dynamo.utils.counters
     counts.clear()
-    monkeypatch.setattr(script, "tune_device", lambda run, encoder: script.tune_cpu(run))
-    traced = script.train(args)
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    traced = script.train(script.Args(**settings, compile=True, run_dir=tmp_path / "traced"))
     assert not counts["graph_break"]
     # One for acting and one for the losses, which a student has for each number of actions.
     assert counts["stats"]["unique_graphs"] == (3 if name == "distill_amn" else 2)
@@ -193,10 +189,7 @@ def test_what_cuda_graphs_would_record_is_traced_once_and_trains_the_same_weight
 
 @pytest.mark.cuda
 @every_script
-@pytest.mark.parametrize(
-    "flags",
-    ["", "compile", "cuda_graphs", "full_bfloat16", "full_bfloat16 compile cuda_graphs"],
-)
+@pytest.mark.parametrize("flags", ["", "compile", "full_bfloat16", "full_bfloat16 compile"])
 def test_on_a_gpu_updates_match_the_plain_path_and_never_wait(first_update, flags, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     batch = (plain := first_update(plain=True))[0].batch
@@ -217,10 +210,10 @@ def test_on_a_gpu_updates_match_the_plain_path_and_never_wait(first_update, flag
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(
-    ("name", "flags"), [(n, {}) for n in SCRIPTS] + [(n, {"cuda_graphs": True}) for n in PIXELS]
+    ("name", "flags"), [(n, {}) for n in SCRIPTS] + [(n, {"compile": True}) for n in PIXELS]
 )
 def test_on_a_gpu_every_script_finishes(name, flags, experts, tmp_path):
     settings = (longer if flags else tiny_settings)(name, experts) | flags
-    run = SCRIPTS[name].train(SCRIPTS[name].Args(**settings, run_dir=tmp_path))
+    run = SCRIPTS[name].train(SCRIPTS[name].Args(**settings, cuda=True, run_dir=tmp_path))
     assert json.loads((run / "config.json").read_text())["device"] == "cuda"
     assert all(layer.isfinite().all() for layer in load_file(run / "model.safetensors").values())

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from algos import ppo_cssc, rainbow_cssc, rainbow_expert
-from algos.rainbow_cssc import Games, resolve_env_id
+from algos.rainbow_cssc import PixelEnvs, resolve_env_id
 from analysis.runs.play import task_returns
-from tests.support import SCRIPTS, scripted, short_expert, task
+from tests.support import episode_rows, scripted, short_expert, task
 
 
 @pytest.mark.parametrize(
@@ -29,11 +29,14 @@ from tests.support import SCRIPTS, scripted, short_expert, task
 )
 def test_games_go_by_the_names_that_people_type(typed, env_id):
     assert resolve_env_id(typed) == env_id
+    if env_id.endswith("-v0"):
+        assert ppo_cssc.procgen_id(typed) == env_id
 
 
-def test_an_unknown_game_gets_the_nearest_names():
-    with pytest.raises(SystemExit, match="unknown game 'coinrn'; nearest names: CoinrunEasy-v0"):
-        resolve_env_id("coinrn")
+@pytest.mark.parametrize("resolve", [resolve_env_id, ppo_cssc.procgen_id])
+def test_an_unknown_game_is_refused(resolve):
+    with pytest.raises(SystemExit, match="unknown game 'coinrn'"):
+        resolve("coinrn")
 
 
 def test_missing_qt_is_named_and_leaves_no_run(monkeypatch, tmp_path):
@@ -48,7 +51,7 @@ def test_the_reset_step_is_no_transition():
     pool.reset()
     ends = [step for step in range(1, 403) if pool.step(np.zeros((1, 1)))[3][0]]
     assert ends == [200, 401]  # So 402 raw steps hold 400 transitions.
-    games = Games(task("Pong-v5", max_episode_steps=200), 1, [0])
+    games = PixelEnvs(task("Pong-v5", max_episode_steps=200), 1, [0])
     played = [
         (step, length)
         for step in range(1, 401)
@@ -58,7 +61,7 @@ def test_the_reset_step_is_no_transition():
 
 
 def test_a_procgen_time_out_is_not_terminal_and_shows_the_last_frame():
-    games = Games(task("MazeEasy-v0", num_levels=0), 1, [0])
+    games = PixelEnvs(task("MazeEasy-v0", num_levels=0), 1, [0])
     first = games.observations.copy()
     *_, last = steps = [games.step(np.full(1, 4)) for _ in range(500)]
     assert [episode for step in steps for episode in step.episodes] == [(0, 500)]
@@ -67,7 +70,7 @@ def test_a_procgen_time_out_is_not_terminal_and_shows_the_last_frame():
 
 
 def test_a_lost_life_does_not_end_the_game_and_rewards_are_raw():
-    games, rng, steps = Games(task("SpaceInvaders-v5"), 1, [0]), np.random.default_rng(0), []
+    games, rng, steps = PixelEnvs(task("SpaceInvaders-v5"), 1, [0]), np.random.default_rng(0), []
     lives = np.zeros(1)
     while not (steps and steps[-1].episodes):
         steps.append(rainbow_cssc.end_at_lost_lives(games.step(rng.integers(6, size=1)), lives))
@@ -79,7 +82,9 @@ def test_a_lost_life_does_not_end_the_game_and_rewards_are_raw():
 
 def levels_played(options, seed):
     return (
-        Games(task("BigfishEasy-v0", **options), 16, [seed]).pool.reset()[1]["level_seed"].tolist()
+        PixelEnvs(task("BigfishEasy-v0", **options), 16, [seed])
+        .pool.reset()[1]["level_seed"]
+        .tolist()
     )
 
 
@@ -100,7 +105,7 @@ def test_neighbouring_seeds_share_no_stream():
 
 
 def test_stepping_some_environments_keeps_them_in_order():
-    games = Games(task("BigfishEasy-v0"), 4, [0])
+    games = PixelEnvs(task("BigfishEasy-v0"), 4, [0])
     assert games.pool.step(np.zeros(3, int), np.array([0, 2, 3]))[-1]["env_id"].tolist() == [
         0,
         2,
@@ -114,7 +119,7 @@ def test_a_logged_return_is_raw_and_ends_at_a_time_out(monkeypatch):
         "make_gymnasium",
         scripted([(10, False, True)], [(60, False, False), (40, True, False)]),
     )
-    games = Games(task("fake"), 2, [0])
+    games = PixelEnvs(task("fake"), 2, [0])
     assert [games.step(np.zeros(2, int)).episodes for _ in range(2)] == [
         [(10, 1)],
         [(10, 1), (100, 2)],
@@ -129,18 +134,11 @@ def test_evaluation_does_not_favour_short_episodes(monkeypatch, tmp_path):
     )
     args = rainbow_cssc.Args(run_dir=tmp_path)
     with rainbow_cssc.Run(args, 1) as run:
-        run.begin()
-        run.attach()
-        mean = rainbow_cssc.evaluate(run, task("fake"), "test", 2, lambda seen, _: seen[:, 0, 0, 0])
+        run.start()
+        mean = rainbow_cssc.evaluate(lambda seen, _: seen[:, 0, 0, 0], task("fake"), "test", 2, run)
     assert mean == 0.5
     maze = {"env_id": "MazeEasy-v0", "options": {}}
     assert task_returns(lambda seen: seen[:, 0, 0, 0], maze, 2, [0]).tolist() == [0, 1]
-
-
-@pytest.mark.parametrize(("level", "at_once"), [(5, True), (9, True), (6, False)])
-def test_a_level_that_ends_at_once_is_named(level, at_once, tmp_path, capsys):
-    rainbow_expert.train(short_expert("jumper", level=level, encoder="small", run_dir=tmp_path))
-    assert (f"every action ends JumperEasy-v0:{level} on" in capsys.readouterr().out) == at_once
 
 
 @pytest.mark.parametrize(
@@ -154,58 +152,70 @@ def test_an_id_that_means_another_protocol_is_refused(script, same, other):
     for name in [*same, "Pong-v5", "pong"]:
         assert script.Args(name).env_id == "Pong-v5"
     for name in other:
-        with pytest.raises(SystemExit, match=r"has sticky actions .*: pass Pong-v5"):
+        with pytest.raises(SystemExit, match=r"has sticky actions .*: use Pong-v5"):
             script.Args(name)
 
 
-@pytest.mark.parametrize(
-    ("name", "words"),
-    [("rainbow_expert", "sticky actions at 0.25"), ("rainbow_cssc", "no sticky actions")],
-)
-def test_an_atari_run_prints_its_protocol(name, words, tmp_path, capsys):
-    short = {"total_timesteps": 8, "learning_starts": 4, "batch_size": 2, "final_episodes": 0}
-    script = SCRIPTS[name]
-    script.train(script.Args("pong", encoder="small", num_envs=1, **short, run_dir=tmp_path))
-    assert f"protocol: {words}" in capsys.readouterr().out
-
-
 def test_a_game_whose_player_is_cropped_away_is_refused():
-    games = Games(task("KingKong-v5", noop_max=1, use_fire_reset=False), 2, [0])
+    games = PixelEnvs(task("KingKong-v5", noop_max=1, use_fire_reset=False), 2, [0])
     for _ in range(150):
         games.step(np.array([3, 4]))  # Right, and left.
     assert (games.observations[0] == games.observations[1]).all()
     for name in ("king kong", "Adventure-v5", "ALE/SpaceWar-v5"):
-        with pytest.raises(SystemExit, match="only the top 210 rows"):
+        with pytest.raises(SystemExit, match="to its top 210 rows"):
             resolve_env_id(name)
 
 
 def last_step(games, actions):
     for action in actions:
-        if len((step := games.step(np.array([action]))).ended):
+        if (step := games.step(np.array([action]))).episodes:
             return step
 
 
 def test_an_atari_game_that_ends_on_the_time_limits_step_is_terminal():
     options = {"noop_max": 1, "use_fire_reset": False}
-    ((_, length),) = last_step(Games(task("Breakout-v5", **options), 1, [0]), [1] * 999).episodes
+    ((_, length),) = last_step(
+        PixelEnvs(task("Breakout-v5", **options), 1, [0]), [1] * 999
+    ).episodes
     for limit, terminal in ((length, True), (length - 1, False)):
-        games = Games(task("Breakout-v5", max_episode_steps=limit, **options), 1, [0])
+        games = PixelEnvs(task("Breakout-v5", max_episode_steps=limit, **options), 1, [0])
         step = last_step(games, [1] * 999)
         assert (step.episodes[0][1], step.terminated[0]) == (limit, terminal)
 
 
-@pytest.mark.parametrize("kind", [Games, ppo_cssc.ProcgenGames])
-def test_a_procgen_level_that_is_won_on_the_time_limits_step_is_terminal(kind):
-    games, rng = (
-        kind(task("MazeEasy-v0", num_levels=1, start_level=1), 1, [0]),
-        np.random.default_rng(0),
-    )
+@pytest.mark.parametrize("script", [rainbow_cssc, ppo_cssc])
+def test_a_procgen_level_that_is_won_on_the_time_limits_step_is_terminal(script):
+    levels, rng = {"num_levels": 1, "start_level": 1}, np.random.default_rng(0)
+    if script is ppo_cssc:
+        games = ppo_cssc.ProcgenEnvs(ppo_cssc.Args("maze", **levels), 1, [0])
+    else:
+        games = PixelEnvs(task("MazeEasy-v0", **levels), 1, [0])
     for _ in range(100):
         walk = rng.choice([1, 3, 5, 7], 500).tolist()
         ((score, length),) = last_step(games, walk).episodes
         if score and length < 500:
             break
     late = last_step(games, [4] * (500 - length) + walk[:length])
-    assert (late.episodes, late.terminated[0]) == ([(10, 500)], True)
     idle = last_step(games, [4] * 500)
-    assert (idle.episodes, idle.terminated[0]) == ([(0, 500)], False)
+    assert late.episodes + idle.episodes == [(10, 500), (0, 500)]
+    terminal = [~x.timeouts[0] if script is ppo_cssc else x.terminated[0] for x in (late, idle)]
+    assert terminal == [True, False]
+
+
+def is_flushing():
+    return sys.float_info.min / 2 == 0
+
+
+def test_flush_to_zero_is_on_while_learning_and_never_reaches_the_game(tmp_path, monkeypatch):
+    keys, flushing = iter([1] * 28 + [4] * 35 + [5] * 9), set()  # Left, nothing, up.
+
+    def press_keys(*_):
+        flushing.add(is_flushing())
+        return np.array([next(keys, 4)])
+
+    monkeypatch.setattr(rainbow_expert, "epsilon_greedy", press_keys)
+    settings = {"level": 203, "encoder": "small", "total_timesteps": 220, "learning_starts": 216}
+    run = rainbow_expert.train(short_expert("bigfish", **settings, run_dir=tmp_path))
+    assert episode_rows(run)[0]["length"] == "198"  # A pool that flushes plays 213 steps.
+    assert flushing == {True}
+    assert not is_flushing()

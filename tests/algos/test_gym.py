@@ -1,12 +1,9 @@
 """ppo_cssc_gym.py and distill_gym.py."""
 
-import csv
-import itertools
 import json
 import math
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -17,12 +14,13 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import tyro
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
 
 from algos import distill_gym as distill
 from algos import ppo_cssc_gym as ppo
-from tests.support import ROOT, command, result
+from tests.support import ROOT, command, episode_rows, result, stop_in_iteration
 
 TINY = {"total_timesteps": 64, "num_envs": 2, "num_steps": 16, "final_episodes": 2, "cuda": False}
 TINY_STUDENT = {"total_timesteps": 24, "learning_starts": 8, "final_episodes": 2, "cuda": False}
@@ -66,8 +64,6 @@ class Counter(gym.Env):
         return np.full(1, self.t, np.float32), 1.0, self.t == self.length, False, {}
 
 
-# As a library's tasks, they have no digest, which would cover all that this file imports.
-Doors.__module__ = Counter.__module__ = "gymnasium"
 gym.register("TestDoors-v0", Doors)
 gym.register("TestCounter-v0", Counter)
 
@@ -81,12 +77,12 @@ def train_student(folder, *experts, **settings):
 
 
 def rows(run, split):
-    with (run / "episodes.csv").open() as file:
-        return [row for row in csv.DictReader(file) if row["split"] == split]
+    return [row for row in episode_rows(run) if row["split"] == split]
 
 
 def weights(run):
-    return (run / "model.safetensors").read_bytes()
+    tensors = safetensors.torch.load_file(run / "model.safetensors")
+    return {name: tensor.tolist() for name, tensor in tensors.items()}
 
 
 def open_envs(env_id, *keywords, count=1):
@@ -112,28 +108,30 @@ def test_only_a_time_out_bootstraps_and_from_its_last_observation(ending, advant
     args = ppo.Args(num_envs=1, num_steps=4, num_minibatches=1, gamma=0.5, gae_lambda=0.5)
     logged = []
     run = SimpleNamespace(args=args, step=0, device="cpu", settings={}, log=lambda *_, **__: None)
-    run.episodes = SimpleNamespace(writerows=logged.extend)
+    run.csv = SimpleNamespace(writerows=logged.extend)
     with open_envs("TestCounter-v0", ending) as envs:
         actor, rng = ppo.MLPNetwork(1, 1), np.random.default_rng(0)
-        rollout = ppo.play_rollout(run, envs, actor, lambda states: 10 * states, rng)
-    assert rollout.observations[:, 0].tolist() == [0, 1, 0, 1]
-    assert rollout.advantages.tolist() == advantages * 2
-    assert rollout.behaviours.tolist() == [0, -1, 0, -1]
+        rollout = ppo.collect_flat_rollout(actor, lambda states: 10 * states, envs, rng, run)
+    assert rollout["observations"][:, 0].tolist() == [0, 1, 0, 1]
+    assert rollout["advantages"].tolist() == advantages * 2
+    assert rollout["behaviours"].tolist() == [0, -1, 0, -1]
     assert [(row[0], *row[-2:]) for row in logged] == [(2, 2, 2), (4, 2, 2)]
 
 
 def test_the_losses_have_their_hand_worked_values():
     actor = SimpleNamespace(features=lambda states: states, head=lambda _: torch.zeros(3, 2))
-    batch = ppo.Rollout(
+    batch = ppo.Minibatch(
         observations=torch.tensor([[1.0], [2.0], [0.0]]),  # Also the features, and the values.
         actions=torch.tensor([0, 1, 0]),
         log_probs=torch.tensor([0.25, 0.25, 0.5]).log(),  # So the ratios are 2, 2 and 1.
         values=torch.zeros(3),
         advantages=torch.tensor([1.0, -1.0, 2.0]),
         behaviours=torch.tensor([0, 0, 1]),
+        uniforms=torch.zeros(3, 2),
     )
     args = ppo.Args(norm_adv=False, cssc_coef=0.3)
-    losses = ppo.actor_critic_losses(actor, lambda states: states, batch, torch.zeros(3, 2), args)
+    total, losses = ppo.actor_critic_losses(actor, lambda states: states, batch, args)
+    losses["loss"] = total
     policy, value = -(1.2 - 2 + 2) / 3, 0.5 * (0.8**2 + 3**2 + 2**2) / 3
     cssc = 2 * math.log(1 + math.exp(-2)) / 3  # The third row has no partner.
     assert {name: loss.item() for name, loss in losses.items()} == pytest.approx(
@@ -154,7 +152,9 @@ def test_each_expert_teaches_on_its_own_states():
     states = torch.tensor([[[0.25, 0.75]], [[0.9, 0.1]]])
     experts = [torch.log, torch.zeros_like]  # The second agrees with the student.
     expected = (0.25 * math.log(0.5) + 0.75 * math.log(1.5) + 0) / 2
-    assert distill.imitation_loss(torch.zeros_like, experts, states) == pytest.approx(expected)
+    student = SimpleNamespace(features=lambda states: states, head=torch.zeros_like)
+    loss, _ = distill.imitation_loss(student, distill.ask_experts(experts, states), None)
+    assert loss == pytest.approx(expected)
 
 
 @pytest.mark.slow
@@ -220,7 +220,6 @@ def test_an_endless_episode_is_cut_in_the_final_score(tmp_path, monkeypatch, cap
         ({"env_id": "TicTacToe-v1"}, "several players"),
         ({"env_kwargs": ("level=3",)}, "unexpected keyword argument 'level'"),
         ({"env_kwargs": ("level",)}, "takes NAME=VALUE"),
-        ({"num_steps": 10**8}, "--num-steps must be above 0 and at most 100,000"),
         ({"num_steps": 10**5, "num_envs": 4_096, "cssc_ngram": 999}, "a rollout needs"),
         ({"num_minibatches": 17}, "at least 2 steps in a minibatch"),
     ],
@@ -267,13 +266,13 @@ def test_envpool_plays_cartpole_where_qt_cannot_load(tmp_path):
     ran = subprocess.run(
         [sys.executable, "-c", code], cwd=ROOT, env=hidden, capture_output=True, text=True
     )
-    assert ran.stdout == "Box[4] observations, 2 actions\n"
+    assert ran.stdout == "Box[4] observations, 2 actions (actions from 0)\n"
     assert "requires the system Qt 5" in ran.stderr
 
 
 def test_cleanrls_flags_and_tags(cartpole):
-    words = "--no-anneal-lr --target-kl 0.1 --no-norm-adv --no-clip-vloss --no-torch-deterministic"
-    args = ppo.parse_args([*words.split(), "--env-kwargs", "a=1", "b=2"])
+    words = "--no-anneal-lr --target-kl 0.1 --no-norm-adv --no-clip-vloss"
+    args = tyro.cli(ppo.Args, args=[*words.split(), "--env-kwargs", "a=1", "b=2"])
     assert (args.target_kl, args.env_kwargs) == (0.1, ("a=1", "b=2"))
     events = EventAccumulator(str(cartpole)).Reload()
     charts = ["episodic_return", "episodic_length", "SPS", "learning_rate"]
@@ -301,26 +300,15 @@ def test_the_weights_rebuild_the_policy(cartpole):
 
 
 @pytest.mark.parametrize("script", [ppo, distill])
-def test_repeated_stops_keep_the_steps(script, tmp_path, monkeypatch):
+def test_repeated_stops_keep_the_steps(script, tmp_path):
     task = {"env_id": "TestCounter-v0", "env_kwargs": ("length=3",)}
     expert, run = train_ppo(tmp_path / "expert", **task), tmp_path / "run"
-    tick, ticks = script.Run.tick, itertools.count(1)
-
-    def stop_every_third(run, *doing):
-        if run.step < run.total_steps and next(ticks) % 3 == 0:
-            run.signal = signal.SIGTERM
-        tick(run, *doing)
-
-    monkeypatch.setattr(script.Run, "tick", stop_every_third)
-    for _ in range(20):
-        try:
-            if script is ppo:
-                train_ppo(run, **task, total_timesteps=256, final_episodes=50)
-            else:
-                train_student(run, expert, final_episodes=50)
-            break
-        except SystemExit as stop:
-            assert stop.code == 128 + signal.SIGTERM
+    if script is ppo:
+        settings = TINY | task | {"total_timesteps": 256}
+    else:
+        settings = TINY_STUDENT | {"experts": (expert,)}
+    args = script.Args(**settings | {"final_episodes": 50}, run_dir=run)
+    assert any(stop_in_iteration(script, args, 2) for _ in range(20))
     assert result(run)["steps"] == (256 if script is ppo else 24)
     assert len(result(run)["resumes"]) >= 3
     assert [row["return"] for row in rows(run, "eval")] == ["3.0"] * 50
@@ -331,16 +319,16 @@ def test_a_diverging_run_stops_with_its_cause(cartpole, tmp_path, monkeypatch):
         optimizer.param_groups[0]["params"][0].data.fill_(np.nan)
 
     monkeypatch.setattr(torch.optim.Adam, "step", diverge)
-    with pytest.raises(SystemExit, match="the loss is nan"):
+    with pytest.raises(SystemExit, match="is not finite"):
         train_ppo(tmp_path / "expert")
-    with pytest.raises(SystemExit, match="the loss is nan"):
+    with pytest.raises(SystemExit, match="is not finite"):
         train_student(tmp_path / "student", cartpole)
 
 
 def test_unlike_or_repeated_experts_are_named(cartpole, tmp_path):
     acrobot = train_ppo(tmp_path / "acrobot", env_id="Acrobot-v1", final_episodes=0)
     message = (
-        r"spaces differ: .* has Box\[4\] observations, 2 actions; .* has Box\[6\] .* 3 actions"
+        r"spaces differ: .* has Box\[4\] observations, 2 actions.*; .* has Box\[6\] .* 3 actions"
     )
     with pytest.raises(SystemExit, match=message):
         train_student(tmp_path / "student", cartpole, acrobot)

@@ -3,9 +3,7 @@
 import itertools
 import json
 import random
-import shutil
 import signal
-import subprocess
 import sys
 from contextlib import closing
 
@@ -18,8 +16,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from algos import distill_gym as distill
 from algos import ppo_cssc_gym as ppo
-from tests.algos.test_gym import open_envs, rows, train_ppo, train_student, weights
-from tests.support import ROOT, result
+from tests.algos.test_gym import TINY, open_envs, rows, train_ppo, train_student, weights
+from tests.support import result, stop_in_iteration
 
 
 class Cue(gym.Env):
@@ -54,7 +52,7 @@ def register(monkeypatch):
     """Registers `Cue` with some of its attributes replaced, and returns the id."""
 
     def register(limit=None, **attributes):
-        task = type("Task", (Cue,), attributes | {"__module__": "gymnasium"})  # No digest.
+        task = type("Task", (Cue,), attributes)
         spec = gym.envs.registration.EnvSpec("Cue-v0", task, max_episode_steps=limit)
         monkeypatch.setitem(gym.registry, spec.id, spec)
         return spec.id
@@ -69,18 +67,6 @@ def changed_step(change):
 def stored_tasks(run):
     with safetensors.safe_open(run / "model.safetensors", "pt") as file:
         return json.loads(file.metadata()["about"])["tasks"]
-
-
-def stop_at(script, monkeypatch, is_due):
-    """SIGTERM arrives at each tick for which `is_due(run)`."""
-    tick = script.Run.tick
-
-    def stopping(run, *doing):
-        if is_due(run):
-            signal.raise_signal(signal.SIGTERM)
-        tick(run, *doing)
-
-    monkeypatch.setattr(script.Run, "tick", stopping)
 
 
 # What a task is given
@@ -99,17 +85,27 @@ def test_a_seed_gives_one_result_whatever_the_task_draws_from(draw, register, tm
         assert rows(first, "eval") == rows(second, "eval")
 
 
+@pytest.mark.parametrize("space", ["action_space", "observation_space"])
+def test_a_seed_gives_one_result_if_the_task_samples_a_space(space, register, tmp_path):
+    def declare(self):
+        self.action_space = gym.spaces.Discrete(3)
+        self.observation_space = gym.spaces.Box(0, 1, (3,))
+
+    task = register(__init__=declare, draw=lambda self: int(getattr(self, space).sample().sum()))
+    first, second = (train_ppo(tmp_path / name, env_id=task) for name in "ab")
+    assert weights(first) == weights(second)
+
+
 def test_keywords_arrive_as_typed_after_resuming_in_the_student_and_from_the_weights(
-    register, tmp_path, monkeypatch
+    register, tmp_path
 ):
     words = ("goal=(1,2)", "bonus={0:100}", "keys={'a','b'}", "far=[1e999, b'x', (None,)]")
     typed = {"goal": (1, 2), "bonus": {0: 100}, "keys": {"a", "b"}, "far": [np.inf, b"x", (None,)]}
     given = []
     task = register(__init__=lambda _, **options: given.append(options))
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        stop_at(ppo, patch, lambda run: run.step)
-        train_ppo(tmp_path / "expert", env_id=task, env_kwargs=words)
-    expert = train_ppo(tmp_path / "expert", env_id=task, env_kwargs=words)
+    args = ppo.Args(task, words, **TINY, run_dir=tmp_path / "expert")
+    assert not stop_in_iteration(ppo, args, 1)
+    expert = ppo.train(args)
     (stored,) = stored_tasks(train_student(tmp_path / "student", expert))
     ppo.FlatEnvs(stored, 1, [0]).close()
     assert len(result(expert)["resumes"]) == 1
@@ -135,7 +131,7 @@ def test_a_mistyped_literal_does_not_pass_as_text(word):
 
 @pytest.mark.parametrize("settings", [{"env_kwargs": ("size=5",)}, {"envpool": False}])
 def test_a_task_that_only_envpool_has_takes_no_keywords(settings):
-    with pytest.raises(SystemExit, match=r"only EnvPool has .* go to Gymnasium"):
+    with pytest.raises(SystemExit, match=r"only EnvPool has .* so drop"):
         ppo.gym_task(ppo.Args(env_id="MiniGrid-Empty-5x5-v0", **settings))
 
 
@@ -177,7 +173,7 @@ OLD_STEP = changed_step(lambda seen, reward, ended, _, info: (seen, reward, ende
         ({"reset": lambda *_, **__: np.zeros(3)}, "reset must .* return observation, info"),
         ({"reset": lambda *_, **__: np.zeros(2)}, "reset must .* return observation, info"),
         ({"reset": lambda _: (np.zeros(3), {})}, "reset must take a seed"),
-        ({"observation_space": gym.spaces.Dict(mission=Mission())}, "a Mission, which cannot be"),
+        ({"observation_space": gym.spaces.Dict(mission=Mission())}, "cannot be flattened"),
     ],
 )
 def test_what_a_task_gets_wrong_is_named_in_one_line(attributes, message, register, tmp_path):
@@ -224,6 +220,25 @@ def test_experts_whose_keys_are_in_another_order_are_refused(nested, register, t
         train_student(tmp_path / "student", experts[0])
 
 
+def test_experts_whose_actions_start_elsewhere_are_refused(register, tmp_path):
+    def declare(self, start):
+        self.action_space = gym.spaces.Discrete(3, start=start)
+
+    task = register(__init__=declare)
+    experts = [train_ppo(tmp_path / n, env_id=task, env_kwargs=(f"start={n}",)) for n in "01"]
+    with pytest.raises(SystemExit, match=r"spaces differ: .*actions from 0.*actions from 1"):
+        train_student(tmp_path / "student", *experts)
+
+
+@pytest.mark.parametrize("wrapper", ["NormalizeObservation", "NormalizeReward"])
+def test_a_wrapper_with_running_statistics_is_refused(wrapper, tmp_path, monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Norm-v0", lambda: getattr(gym.wrappers, wrapper)(Cue()))
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    with pytest.raises(SystemExit, match=f"{wrapper}, whose running statistics no agent saves"):
+        train_ppo(tmp_path, env_id="Norm-v0")
+    assert not (tmp_path / "config.json").exists()
+
+
 # The final score
 
 
@@ -247,8 +262,8 @@ def test_a_nan_in_the_final_episodes_gives_no_score_and_loses_no_training(regist
     with pytest.raises(SystemExit, match="gave a reward with nan"):
         train_ppo(run := tmp_path / "run", env_id=register(step=spoilt), final_episodes=9)
     assert not (run / "result.json").exists()
-    assert weights(run) == weights(unbroken)
     train_ppo(run, env_id=register(), final_episodes=9)
+    assert weights(run) == weights(unbroken)
     assert [resume["step"] for resume in result(run)["resumes"]] == [64]
     assert result(run)["scores"] == result(unbroken)["scores"]
 
@@ -275,7 +290,7 @@ def test_short_episodes_do_not_crowd_out_long_ones(register, tmp_path):
 
 
 @pytest.mark.parametrize("script", [ppo, distill])
-def test_stops_in_the_final_episodes_change_no_score(script, register, tmp_path, monkeypatch):
+def test_a_stop_in_the_final_episodes_changes_no_score(script, register, tmp_path, monkeypatch):
     task = {"env_id": register(draw=lambda _: np.random.randint(3)), "final_episodes": 4}
     experts = [train_ppo(tmp_path / n, env_kwargs=(f"room={n}",), **task) for n in "01"]
 
@@ -285,31 +300,20 @@ def test_stops_in_the_final_episodes_change_no_score(script, register, tmp_path,
         return train_student(folder, *experts, final_episodes=4)
 
     unbroken = train(tmp_path / "unbroken")
-    for last in (3, 8) if script is ppo else (3, 30):  # The student's second task starts at 20.
-        with monkeypatch.context() as patch, pytest.raises(SystemExit):
-            ticks = itertools.chain([False] * last, itertools.repeat(True))
-            stop_at(script, patch, lambda run, due=ticks: run.step == run.total_steps and next(due))
-            train(tmp_path / "run")
+    log_episodes = script.log_episodes
+
+    def log_and_stop(run, name, split, episodes):
+        log_episodes(run, name, split, episodes)
+        if split == "eval":
+            signal.raise_signal(signal.SIGTERM)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        patch.setattr(script, "log_episodes", log_and_stop)
+        train(tmp_path / "run")
     run = train(tmp_path / "run")
-    assert len(result(run)["resumes"]) == 2
+    assert len(result(run)["resumes"]) == 1
     assert result(run)["scores"] == result(unbroken)["scores"]
     assert rows(run, "eval") == rows(unbroken, "eval")
-
-
-def test_final_episodes_that_a_checkpoint_holds_are_not_played_again(
-    register, tmp_path, monkeypatch
-):
-    def log_one(run):
-        ppo.log_episodes(run, {"name": "Cue-v0"}, "eval", [(99, 5)])
-        run.notes["episodes of Cue-v0"] = [(99, 5)]
-        return True
-
-    task = register(step=lambda self, _: (self.show(), 0, True, False, {}))
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        stop_at(ppo, patch, lambda run: run.step == run.total_steps and log_one(run))
-        train_ppo(tmp_path, env_id=task, final_episodes=3)
-    assert result(train_ppo(tmp_path, env_id=task, final_episodes=3))["scores"] == {"eval": 33}
-    assert len(rows(tmp_path, "eval")) == 3
 
 
 def test_a_student_logs_each_tasks_score_under_its_own_tag(register, tmp_path):
@@ -336,20 +340,19 @@ class Maze(gym.Env):
         return 0, {}
 
     def step(self, action):
-        import prizes
-        return 0, prizes.GOLD * rules.FACTOR, True, False, {}
+        from .prizes import GOLD
+        return 0, GOLD * rules.FACTOR, True, False, {}
 """,
     "maze/rules.py": "FACTOR = 1\n",
-    "prizes.py": "GOLD = 1\n",
-    "maze/unused.py": "",
+    "maze/world/prizes.py": "GOLD = 1\n",
+    "maze/unused.py": "UNUSED = 1\n",
 }
-OWN_MODULES = ("maze", "prizes")
 
 
 def forget_maze():
     """As a new process would."""
     gym.registry.pop("Maze-v0", None)
-    for name in [name for name in sys.modules if name.partition(".")[0] in OWN_MODULES]:
+    for name in [name for name in sys.modules if name.partition(".")[0] == "maze"]:
         del sys.modules[name]
 
 
@@ -365,34 +368,11 @@ def maze(tmp_path, monkeypatch):
     forget_maze()
 
 
-def test_an_edit_in_any_of_a_tasks_files_changes_its_digest(maze, tmp_path):
-    changed = []
-    for name, text in MAZE.items():
-        before = ppo.task_digest([maze], ["maze"])
-        (tmp_path / name).write_text(f"{text}\nEDITED = True\n")
-        if ppo.task_digest([maze], ["maze"]) != before:
-            changed.append(name)
-    assert changed == list(MAZE)[:4]
-
-
-def test_the_digest_is_the_same_in_use_and_when_installed(maze, tmp_path, monkeypatch):
-    (tmp_path / "maze" / "world" / "prizes.py").write_text(MAZE["prizes.py"])
-    source = MAZE["maze/world/env.py"].replace("import prizes", "from . import prizes")
-    (tmp_path / "maze" / "world" / "env.py").write_text(source)
-    fresh = ppo.task_digest([maze], ["maze"])
-    with closing(ppo.FlatEnvs(maze, 1, [0], ["maze"])) as envs:
-        assert envs.step(np.zeros(1, int)).rewards == [1]
-    assert distill.task_digest([maze], ["maze"]) == fresh
-    forget_maze()
-    (installed := tmp_path / "site-packages").mkdir()
-    shutil.move(tmp_path / "maze", installed)
-    monkeypatch.syspath_prepend(installed)
-    assert ppo.task_digest([maze], ["maze"]) == fresh
-
-
-@pytest.mark.parametrize("envpool", [True, False])
-def test_a_librarys_task_has_no_digest(envpool):
-    assert ppo.task_digest([ppo.gym_task(ppo.Args(envpool=envpool))], []) is None
+def test_a_runs_code_has_the_files_of_its_task_and_no_others(maze):
+    config = json.loads((train_ppo(None, env_id="maze:Maze-v0") / "config.json").read_text())
+    checksums = config["code"].values()
+    tracked = [name for name, text in MAZE.items() if ppo.sha256(text.encode()) in checksums]
+    assert tracked == list(MAZE)[:4]
 
 
 def test_an_edited_reward_gives_new_runs(maze, tmp_path):
@@ -404,25 +384,11 @@ def test_an_edited_reward_gives_new_runs(maze, tmp_path):
     first = ()
     first = train()
     assert train() == first
-    (tmp_path / "prizes.py").write_text("GOLD = 100\n")
+    (tmp_path / "maze/world/prizes.py").write_text("GOLD = 100\n")
     scores = [list(result(run)["scores"].values()) for run in (*first, *train())]
     assert scores == [[1], [1], [100], [100]]
     with pytest.raises(SystemExit, match="has been edited"):
         train_ppo(first[0], env_id="maze:Maze-v0")
-
-
-@pytest.mark.slow
-def test_a_task_in_the_users_own_program_is_part_of_the_digest(maze, tmp_path):
-    (tmp_path / "program.py").write_text(
-        MAZE["maze/world/env.py"].replace("from .. import", "from maze import")
-        + f"import sys; sys.path.append({str(ROOT)!r}); from functools import partial\n"
-        + "gym.register('Own-v0', partial(Maze))\n"
-        + "from algos.ppo_cssc_gym import Args, gym_task, task_files\n"
-        + "task = gym_task(Args(env_id='Own-v0', envpool=False))\n"
-        + "print(*(file.name for file in task_files(task, [])))"
-    )
-    printed = subprocess.check_output([sys.executable, "program.py"], text=True)
-    assert {"program.py", "rules.py", "prizes.py"} <= set(printed.split())
 
 
 @pytest.mark.parametrize(

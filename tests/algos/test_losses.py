@@ -10,12 +10,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algos import distill_amn, ppo_cssc, rainbow_expert
+from algos import distill_amn, ppo_cssc, rainbow_cssc, rainbow_expert
 from algos.rainbow_cssc import (
     NoisyLinear,
     RainbowBatch,
     RainbowNetwork,
-    Transitions,
     cssc_loss,
     ngram_codes,
     project_distribution,
@@ -127,7 +126,7 @@ def test_noise_is_on_when_collecting_and_off_when_evaluating():
 
 def random_batch():
     frames = torch.randint(256, (2, 5, 3, 16, 16), dtype=torch.uint8)
-    return Transitions(
+    return rainbow_expert.Transitions(
         frames[0],
         torch.randint(4, (5,)),
         torch.randn(5),
@@ -166,17 +165,17 @@ def test_q_learning_losses_match_the_reference(double):
         entropy = -sum(p * math.log(p) for p in wanted if p > 0)
         slow.append(-wanted @ log_probs(network, seen)[action] - double * entropy)
     if double:
-        whole = RainbowBatch(batch, torch.tensor([0, 0, 1, 1, 2]), torch.rand(5, 2))
-        losses = rainbow_losses(network, target, whole, cssc_coef=0.5)
-        rows = losses.td_loss + 0.5 * losses.cssc_loss
+        whole = RainbowBatch(*batch, torch.tensor([0, 0, 1, 1, 2]), torch.rand(5, 2))
+        loss, metrics = rainbow_losses(network, target, whole, rainbow_cssc.Args(cssc_coef=0.5))
+        triplets = sample_triplets(whole.behaviours, whole.uniforms)
+        rows = metrics["td_loss"] + 0.5 * cssc_loss(network.features(batch.observations), *triplets)
     else:
-        losses = rainbow_expert.expert_losses(network, target, batch)
-        rows = losses.td_loss
-    assert losses.td_loss.tolist() == pytest.approx(slow, rel=1e-3, abs=1e-4)
-    torch.testing.assert_close(losses.loss, batch.weights @ rows / 5)
-    torch.testing.assert_close(
-        losses.q_values, network(batch.observations)[range(5), batch.actions]
-    )
+        loss, metrics = rainbow_expert.expert_losses(network, target, batch)
+        rows = metrics["td_loss"]
+    assert metrics["td_loss"].tolist() == pytest.approx(slow, rel=1e-3, abs=1e-4)
+    torch.testing.assert_close(loss, batch.weights @ rows / 5)
+    q_values = network(batch.observations)[range(5), batch.actions]
+    torch.testing.assert_close(metrics["q_values"], q_values)
 
 
 def test_actor_mimic_loss_uses_only_the_experts_actions():
@@ -188,9 +187,11 @@ def test_actor_mimic_loss_uses_only_the_experts_actions():
         + 0.01 * ((adapter(student.features(f[None])) - expert.features(f[None])) ** 2).sum().item()
         for f in frames
     ]
-    batch = distill_amn.States(frames, torch.ones(5), None)
-    fast = distill_amn.actor_mimic_losses(student, adapter, expert, batch, 0.01)
-    assert fast.distillation_loss.tolist() == pytest.approx(slow, rel=1e-4)
+    batch = distill_amn.ExpertBatch(
+        frames, torch.ones(5), *distill_amn.expert_targets(expert, frames)
+    )
+    _, fast = distill_amn.actor_mimic_losses(student, adapter, batch, distill_amn.Args(("e",)))
+    assert fast["distillation_loss"].tolist() == pytest.approx(slow, rel=1e-4)
 
 
 @pytest.mark.parametrize(

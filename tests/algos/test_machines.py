@@ -1,47 +1,12 @@
 """The device, threads, and machines unlike this one, through stand-ins."""
 
-import ctypes
 import socket
-from dataclasses import replace
 
 import pytest
 import torch
 
-from algos import c51_pendulum_madelon as c51
 from algos import distill_amn, rainbow_expert
-from tests.support import ALL_SCRIPTS, short_expert, tiny_settings, watch_updates
-
-
-@pytest.fixture
-def args(tmp_path):
-    return c51.Args((1,), total_timesteps=600, run_dir=tmp_path)
-
-
-@pytest.mark.parametrize("name", ALL_SCRIPTS)
-def test_require_cuda_stops_before_anything_is_written(name, experts, tmp_path):
-    script, settings = ALL_SCRIPTS[name], tiny_settings(name, experts)
-    with pytest.raises(
-        SystemExit, match=r"--require-cuda is given, but PyTorch finds no usable GPU"
-    ):
-        script.train(script.Args(**settings, require_cuda=True, run_dir=tmp_path))
-    assert [file.name for file in tmp_path.iterdir()] == [".lock"]
-
-
-def test_a_run_finished_on_a_cpu_is_the_same_run_with_require_cuda(args, capsys):
-    c51.train(args)
-    c51.train(replace(args, require_cuda=True))
-    assert capsys.readouterr().out.endswith("is finished\n")
-
-
-def test_cudnn_benchmark_is_turned_on_and_is_no_setting(tmp_path, monkeypatch):
-    plain, seen = short_expert("maze", encoder="small", run_dir=tmp_path), []
-    monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
-    watch_updates(
-        rainbow_expert, monkeypatch, lambda *_: seen.append(torch.backends.cudnn.benchmark)
-    )
-    rainbow_expert.train(replace(plain, cudnn_benchmark=True))
-    rainbow_expert.train(plain)  # It is finished.
-    assert seen == [True]
+from tests.support import ALL_SCRIPTS, short_expert, tiny_settings
 
 
 @pytest.fixture
@@ -83,15 +48,19 @@ def test_the_papers_network_and_the_users_limit_take_more(
 
 
 @pytest.mark.parametrize("name", ALL_SCRIPTS)
-def test_a_run_prints_its_device_needs_no_mallopt_and_names_no_host_or_path(
+def test_a_run_prints_its_device_and_names_no_host_or_path(
     name, experts, tmp_path, monkeypatch, capsys
 ):
     script, settings = ALL_SCRIPTS[name], tiny_settings(name, experts)
-    monkeypatch.setattr(ctypes, "CDLL", lambda library: object())
     monkeypatch.setattr(socket, "gethostname", lambda: "private-host")
     run = script.train(script.Args(**settings, run_dir=tmp_path))
-    assert capsys.readouterr().out.startswith("device: cpu\n")
+    assert capsys.readouterr().out.startswith("training on cpu in")
     for file in run.iterdir():
         assert "private-host" not in file.name
         assert b"private-host" not in file.read_bytes()
         assert tmp_path.parent.name.encode() not in file.read_bytes()
+
+
+def test_only_the_pixel_scripts_use_a_gpu_unasked():
+    unasked = {name for name, script in ALL_SCRIPTS.items() if script.Args.cuda}
+    assert unasked == {"rainbow_expert", "distill_amn", "rainbow_cssc", "ppo_cssc"}

@@ -93,7 +93,7 @@ def plain(network, agent):
 
 def stacked_c51_loss(network, target, rows):
     batch = c51.StackedBatch(rows[..., :30], rows[..., 30:60], *rows[..., 60:].unbind(2), None)
-    return c51.c51_losses(network, target, batch, cssc_coef=0).loss
+    return c51.c51_losses(network, target, batch, cssc_coef=0)[0]
 
 
 def plain_c51_loss(network, target, rows):
@@ -109,6 +109,14 @@ def plain_c51_loss(network, target, rows):
     return torch.stack(losses).mean()
 
 
+def stacked_distillation_loss(network, expert, rows):
+    batch, args = (
+        distill.label_states(expert, rows[..., :30]),
+        distill.Args(("e",), feature_coef=0.01),
+    )
+    return distill.distillation_loss(network, batch, args)[0]
+
+
 def plain_distillation_loss(network, expert, rows):
     seen = rows[:, :30]
     imitation = -(expert(seen).softmax(1).detach() * network(seen).log_softmax(1)).sum((1, 2))
@@ -119,12 +127,7 @@ def plain_distillation_loss(network, expert, rows):
     ("fast", "slow"),
     [
         (stacked_c51_loss, plain_c51_loss),
-        (
-            lambda network, expert, rows: distill.distillation_loss(
-                network, expert, rows[..., :30], 0.01
-            ),
-            plain_distillation_loss,
-        ),
+        (stacked_distillation_loss, plain_distillation_loss),
     ],
 )
 def test_a_stacked_update_equals_separate_updates_of_plain_networks(fast, slow):
@@ -196,23 +199,24 @@ def test_level_batches_hold_one_level_where_joint_batches_mix(
 def test_mixed_batches_share_out_the_levels_and_teach_each_state_by_its_own_expert(
     experts, tmp_path, monkeypatch
 ):
-    weights, layout, _ = distill.load_pendulum_experts([experts["pendulum"]])
+    weights, teachers = load_file(experts["pendulum"] / "model.safetensors"), c51.StackedC51(4)
+    teachers.load_state_dict(weights)  # Levels 1 and 2 of the first seed, and then of the second.
     counts, fast = [], distill.distillation_loss
 
-    def compare(student, teachers, states, coef, mix):
-        loss, batches = fast(student, teachers, states, coef, mix), mix(states.mT).mT
-        for agent, batch in enumerate(batches):
+    def compare(student, labelled, *rest):
+        loss, metrics = fast(student, labelled, *rest)
+        for agent, batch in enumerate(labelled.observations):
             # Variables 3 to 12 are a level's own mixtures of the first three.
             fits = [batch.numpy()[:, :3] @ c51.level_matrix(level)[:3, 3:13] for level in (1, 2)]
             levels = 1 + abs(np.stack(fits) - batch.numpy()[:, 3:13]).sum(2).argmin(0)
-            own = [distill.stack_experts([weights[agent + 1, n]], layout) for n in levels]
+            own = [plain(teachers, 2 * agent + level - 1) for level in levels]
             slow = [
-                plain_distillation_loss(plain(student, agent), plain(expert, 0), state[None])
+                plain_distillation_loss(plain(student, agent), expert, state[None])
                 for expert, state in zip(own, batch, strict=True)
             ]
             assert loss[agent].item() == pytest.approx(torch.stack(slow).mean().item(), rel=1e-5)
         counts.append(np.bincount(levels)[1:].tolist())
-        return loss
+        return loss, metrics
 
     monkeypatch.setattr(distill, "distillation_loss", compare)
     settings = {"total_timesteps": 200, "learning_starts": 0, "train_frequency": 50, "cuda": False}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from algos import ppo_cssc
 from algos.ppo_cssc import RewardScaler, rollout_behaviours
-from tests.support import scripted, task
+from tests.support import scripted
 
 
 @given(st.integers(1, 9), st.integers(0, 99))
@@ -35,14 +35,14 @@ def test_advantages_are_discounted_sums_of_errors_within_an_episode(steps, seed)
 def test_a_rollout_bootstraps_from_the_last_frame_of_a_time_out_only(monkeypatch):
     monkeypatch.setattr(envpool, "make_gymnasium", scripted([(1, False, True)], [(1, True, False)]))
 
-    def act(seen, rng):  # The last frame is filled with 1 and is worth 10; the first with 0.
-        return ppo_cssc.Choice(0, 0, 10.0 * seen[:, 0, 0, 0])
+    def policy(seen):  # The last frame is filled with 1 and is worth 10; the first with 0.
+        return torch.zeros(len(seen), 1), 10.0 * seen[:, 0, 0, 0]
 
     monkeypatch.setattr(ppo_cssc, "log_episodes", lambda *_: None)
     args = ppo_cssc.Args(num_envs=2, num_steps=2, num_minibatches=1, gamma=0.9)
-    run = SimpleNamespace(args=args, step=0, device=torch.device("cpu"), tick=lambda: None)
-    games = ppo_cssc.ProcgenGames(task("fake"), 2, [0])
-    rollout = ppo_cssc.collect(run, None, games, act, None, None)
+    run = SimpleNamespace(args=args, step=0, device=torch.device("cpu"))
+    envs = ppo_cssc.ProcgenEnvs(args, 2, [0])
+    rollout = ppo_cssc.collect_rollout(policy, envs, None, np.random.default_rng(0), run)
     assert (rollout["advantages"] + rollout["values"]).tolist() == [10, 1, 10, 1]
 
 
@@ -72,9 +72,10 @@ def test_clipped_losses_match_the_reference(norm_adv, clip_vloss):
         divergences = -math.log(ratio), ratio - 1 - math.log(ratio)
         slow.append([-surrogate, error / 2, entropy, *divergences, abs(ratio - 1) > 0.2])
     args = ppo_cssc.Args(norm_adv=norm_adv, clip_vloss=clip_vloss)
-    loss, *parts, auxiliary = ppo_cssc.ppo_losses(network, batch, args)
-    assert [part.item() for part in parts] == pytest.approx(np.mean(slow, 0), abs=1e-5)
-    total = np.mean(slow, 0)[:3] @ [1, 0.5, -0.01] + 0.01 * auxiliary["cssc_loss"].item()
+    loss, metrics = ppo_cssc.ppo_losses(network, batch, args)
+    names = ["policy_loss", "value_loss", "entropy", "old_approx_kl", "approx_kl", "clipfrac"]
+    assert [metrics[name].item() for name in names] == pytest.approx(np.mean(slow, 0), abs=1e-5)
+    total = np.mean(slow, 0)[:3] @ [1, 0.5, -0.01] + 0.01 * metrics["cssc_loss"].item()
     assert loss.item() == pytest.approx(total, abs=1e-5)
 
 
@@ -94,13 +95,9 @@ def test_behaviours_stay_within_an_episode_and_the_rollout(steps, n, seed):
 
 def test_rewards_are_scaled_by_the_deviation_of_discounted_returns():
     scaler, rewards = RewardScaler(2, 0.5), np.array([[4.0, 0], [2, 8], [2, 2]])
-    for row, ended in zip(rewards, ([], [1], []), strict=True):
-        scaled = scaler(ppo_cssc.ProcgenStep(None, row, None, np.array(ended, int), []))
+    for row, ended in zip(rewards, ([0, 0], [0, 1], [0, 0]), strict=True):
+        scaled = scaler(row, np.array(ended, bool))
     assert scaled == pytest.approx(2 / np.std([4, 0, 4, 8, 4, 2]), rel=1e-3)
     restored = RewardScaler(2, 0.5)
     restored.load_state_dict(scaler.state_dict())
-    assert (restored.count, restored.mean, restored.variance) == (
-        scaler.count,
-        scaler.mean,
-        scaler.variance,
-    )
+    assert (restored.count, restored.mean, restored.var) == (scaler.count, scaler.mean, scaler.var)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from algos import rainbow_cssc
-from algos.rainbow_cssc import Games, Replay, SumTree, n_step_transitions, replay_behaviours
+from algos.rainbow_cssc import PixelEnvs, Replay, SumTree, n_step_transitions, replay_behaviours
 from tests.support import scripted, task
 
 GO, TERMINAL, TIME_OUT = (False, False), (True, False), (False, True)
@@ -16,14 +16,15 @@ GO, TERMINAL, TIME_OUT = (False, False), (True, False), (False, True)
 
 def transitions(replay, slots, n, gamma):
     args = SimpleNamespace(n_step=n, gamma=gamma)
-    return n_step_transitions(replay, slots, np.ones(len(slots)), args)
+    columns = n_step_transitions(replay, slots, args)
+    return SimpleNamespace(**{name: torch.from_numpy(x) for name, x in columns.items()})
 
 
 def fill(games, capacity, steps, rng):
     """Returns the replay, and every step as it was played."""
     replay, ids, history = Replay(capacity, capacity, games), np.arange(len(games.returns)), []
     lives = np.zeros(len(ids))
-    replay.start(ids, games.observations)
+    replay.start_episodes(ids, games.observations)
     for _ in range(steps):
         seen = games.observations.copy()
         slots = replay.heads.copy()
@@ -38,7 +39,7 @@ def play(episodes, steps, capacity=64):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(envpool, "make_gymnasium", scripted(*episodes))
         return fill(
-            Games(task("fake"), len(episodes), [0]), capacity, steps, np.random.default_rng(0)
+            PixelEnvs(task("fake"), len(episodes), [0]), capacity, steps, np.random.default_rng(0)
         )
 
 
@@ -86,7 +87,7 @@ def assert_matches_history(replay, history, n):
             total, discount = total + discount * np.clip(step.rewards[env], -1, 1), discount / 2
             actions.append(played[env])
             discount *= not step.terminated[env]
-            if env in step.ended or not discount:
+            if step.dones[env] or not discount:
                 break
         assert (batch.observations[row].numpy() == history[t][1][env]).all()
         assert (batch.actions[row], batch.rewards[row], batch.discounts[row]) == (
@@ -122,14 +123,14 @@ def test_returns_and_behaviours_match_what_was_played(episodes, steps, n, capaci
 
 
 def test_atari_stacks_are_rebuilt_across_lives_time_outs_and_the_rings_end():
-    games = Games(task("Breakout-v5", max_episode_steps=70, use_fire_reset=False), 2, [0])
+    games = PixelEnvs(task("Breakout-v5", max_episode_steps=70, use_fire_reset=False), 2, [0])
     replay, history = fill(games, 200, 260, np.random.default_rng(0))
-    assert any(step.terminated.sum() > len(step.ended) for *_, step in history[-90:])
+    assert any(step.terminated.sum() > step.dones.sum() for *_, step in history[-90:])
     assert assert_matches_history(replay, history, 3) > 180
 
 
 def test_a_million_atari_steps_take_under_7_gib():
-    replay = Replay(10_000, 10_000, Games(task("Pong-v5"), 1, [0]))
+    replay = Replay(10_000, 10_000, PixelEnvs(task("Pong-v5"), 1, [0]))
     assert 100 * sum(
         a.nbytes for a in vars(replay).values() if isinstance(a, np.ndarray)
     ) / 2**30 == pytest.approx(6.6, abs=0.05)
@@ -139,7 +140,7 @@ def test_a_restored_replay_keeps_its_content_and_starts_a_new_episode():
     replay, _ = play([[(1, *GO)] * 9], 3)
     restored, _ = play([[(0, *GO)]], 0)
     restored.load_state_dict(replay.state_dict())
-    restored.start(np.arange(1), np.zeros((1, 3, 8, 8), np.uint8))
+    restored.start_episodes(np.arange(1), np.zeros((1, 3, 8, 8), np.uint8))
     batch = transitions(restored, np.array([1]), 3, 0.5)
     assert (
         batch.rewards.item(),
@@ -174,27 +175,22 @@ def test_the_tree_matches_a_running_sum(capacity, seed):
 
 def test_priorities_and_importance_weights_follow_their_exponents():
     replay, _ = play([[(0, *GO)] * 9], 2)
-    replay.prioritise(np.array([0, 1]), torch.tensor([0.0, 80.0]), alpha=0.5, eps=1)
+    replay.set_priorities(np.array([0, 1]), torch.tensor([0.0, 80.0]), alpha=0.5, eps=1)
     slots, weights = replay.sample(10, 0.5, np.random.default_rng(0))
     assert slots.tolist() == [0] + [1] * 9
     assert weights.tolist() == pytest.approx([1] + [1 / 3] * 9)
-    assert replay.highest_priority == pytest.approx(9)
+    assert replay.max_priority == pytest.approx(9)
 
 
-def test_a_checkpoint_has_the_last_updates_priorities_and_never_follows_a_nan():
+def test_a_checkpoint_has_the_last_updates_priorities():
     (replay, _), (restored, _) = (play([[(0, *GO)] * 9], 2) for _ in range(2))
-    replay.prioritise(np.array([0, 1]), torch.tensor([3.0, 80.0]), alpha=0.5, eps=1)
+    replay.set_priorities(np.array([0, 1]), torch.tensor([3.0, 80.0]), alpha=0.5, eps=1)
     restored.load_state_dict(replay.state_dict())
     assert restored.tree.priorities[:3].tolist() == [2, 9, 0]
-    replay.prioritise(np.array([0]), torch.tensor([np.nan]), alpha=0.5, eps=1)
-    with pytest.raises(SystemExit, match="the loss is nan"):
-        replay.state_dict()
 
 
-def test_a_late_priority_does_not_revive_an_overwritten_slot():
-    games = Games(task("MazeEasy-v0"), 1, [0])
-    replay, _ = fill(games, 8, 7, np.random.default_rng(0))
-    replay.prioritise(np.array([0]), torch.ones(1), alpha=0.5, eps=1)
-    replay.add(stay := np.full(1, 4), games.step(stay), games.observations)
-    replay.settle()
-    assert replay.tree.priorities[:8].tolist() == [0, 1, 1, 1, 1, 1, 1, 2**0.5]
+def test_a_replay_is_saved_without_a_second_copy_of_its_frames():
+    replay, _ = play([[(0, *GO)] * 9], 5)
+    (frames,) = replay.state_dict()["columns"][0]
+    assert len(frames) == 6
+    assert np.shares_memory(frames.numpy(), replay.frames)

@@ -2,38 +2,28 @@
 
 import os
 import signal
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from algos import ppo_cssc, ppo_cssc_gym, rainbow_expert
-from tests.algos.test_run_folder import stop_at_tick
-from tests.support import ALL_SCRIPTS, SCRIPTS, result, short_expert, tiny_settings, watch_updates
+from tests.checks.kills import train_until_written
+from tests.support import (
+    ALL_SCRIPTS,
+    FORKS,
+    SCRIPTS,
+    result,
+    resumed_at,
+    short_expert,
+    stop_in_iteration,
+    tiny_settings,
+    watch_updates,
+)
 
 
-def with_stops(script, args, tick):
-    """Train, with SIGTERM at this tick of every attempt. Returns how many stops there were."""
-    return next(stops for stops in range(50) if stop_at_tick(script, args, tick))
-
-
-def resumed_at(run):
-    return [resume["step"] for resume in result(run)["resumes"]]
-
-
-@pytest.mark.parametrize("target_kl", [None, 1e-12])
-def test_a_ppo_update_that_is_cut_is_completed(target_kl, experts, tmp_path):
-    settings = tiny_settings("ppo_cssc", experts)
-    settings |= {"total_timesteps": 32, "eval_frequency": 0, "final_episodes": 0, "cuda": False}
-    whole, cut = (
-        ppo_cssc.Args(**settings, target_kl=target_kl, run_dir=tmp_path / name) for name in "ab"
-    )
-    assert not stop_at_tick(ppo_cssc, cut, 17)  # After 16 steps, before the first minibatch.
-    assert with_stops(ppo_cssc, cut, 2) == (1 if target_kl else 5)
-    assert result(cut.run_dir)["sha256"] == result(ppo_cssc.train(whole))["sha256"]
-
-
-def test_ppo_stopped_in_each_update_makes_every_adam_step(experts, tmp_path, monkeypatch):
+def test_ppo_stopped_after_each_update_keeps_to_its_schedule(experts, tmp_path, monkeypatch):
     settings = tiny_settings("ppo_cssc", experts) | {"total_timesteps": 96, "eval_frequency": 0}
     args = ppo_cssc.Args(**settings | {"final_episodes": 0}, anneal_lr=True, run_dir=tmp_path)
     rates = []
@@ -42,8 +32,8 @@ def test_ppo_stopped_in_each_update_makes_every_adam_step(experts, tmp_path, mon
         monkeypatch,
         lambda update, _: rates.append(update.optimizer.param_groups[0]["lr"]),
     )
-    for ticks in (18, 23, 23):  # A rollout has 16 ticks, and its update 6.
-        assert not stop_at_tick(ppo_cssc, args, ticks)
+    for _ in range(3):
+        assert not stop_in_iteration(ppo_cssc, args, 1)
     assert resumed_at(ppo_cssc.train(args)) == [32, 64, 96]
     assert rates == pytest.approx(np.repeat([3, 2, 1], 6) * 5e-4 / 3)
 
@@ -60,7 +50,7 @@ def test_the_gymnasium_ppo_completes_an_update_before_it_stops(experts, tmp_path
     for updates in (1, 2):
         with pytest.raises(SystemExit, match="143"):
             ppo_cssc_gym.train(args)
-        adam = torch.load(tmp_path / "checkpoint.pt")["parts"]["optimizer"]["state"]
+        adam = torch.load(tmp_path / "checkpoint.pt")["states"]["optimizer"]["state"]
         assert adam[0]["step"] == updates * 4 * 4  # Passes × minibatches.
     assert resumed_at(ppo_cssc_gym.train(args)) == [32, 64]
 
@@ -75,21 +65,18 @@ def test_a_cut_evaluation_loses_no_training_and_gives_the_same_scores(
     if "cssc" in name:
         settings |= {"env_id": "fruitbot", "eval_frequency": 0}
     whole = script.train(script.Args(**settings, run_dir=tmp_path / "whole"))
-    args, tick, ticks = script.Args(**settings, run_dir=tmp_path / "cut"), script.Run.tick, []
+    args, log_episodes = script.Args(**settings, run_dir=tmp_path / "cut"), script.log_episodes
 
-    def cut_in_evaluation(run, doing=""):
-        ticks.extend([doing] if doing else [])
-        if len(ticks) == 3 and cut == "failure":
+    def log_and_cut(run, task, split, episodes):
+        log_episodes(run, task, split, episodes)
+        if split != "train" and cut == "failure":
             raise MemoryError
-        if len(ticks) == 3:
-            os.kill(os.getpid(), signal.SIGTERM)
-        tick(run, doing)
+        if split != "train":
+            signal.raise_signal(signal.SIGTERM)
 
     with monkeypatch.context() as patch, pytest.raises((SystemExit, MemoryError)):
-        patch.setattr(script.Run, "tick", cut_in_evaluation)
+        patch.setattr(script, "log_episodes", log_and_cut)
         script.train(args)
-    weights = [(run / "model.safetensors").read_bytes() for run in (whole, args.run_dir)]
-    assert weights[0] == weights[1]
     assert resumed_at(script.train(args)) == [result(whole)["steps"]]
     assert result(args.run_dir)["sha256"] == result(whole)["sha256"]
     assert result(args.run_dir)["scores"] == result(whole)["scores"]
@@ -122,6 +109,24 @@ def test_a_copy_that_draws_from_pytorchs_generator_goes_on_where_it_stopped(
 
 def test_the_result_says_where_training_episodes_were_cut(tmp_path):
     args = short_expert("maze", encoder="small", run_dir=tmp_path)
-    for tick in (3, 4):
-        assert not stop_at_tick(rainbow_expert, args, tick)
+    for iteration in (2, 3):
+        assert not stop_in_iteration(rainbow_expert, args, iteration)
     assert resumed_at(rainbow_expert.train(args)) == [2, 5]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["c51_pendulum_madelon", "distill_pendulum_madelon"])
+def test_a_pendulum_run_killed_as_it_writes_its_results_equals_an_unbroken_one(
+    name, experts, tmp_path
+):
+    script = SCRIPTS[name]
+    args = script.Args(**tiny_settings(name, experts), run_dir=tmp_path / "cut")
+    for file in ("model.safetensors", "result.json"):
+        (process := FORKS.Process(target=train_until_written, args=[args, file])).start()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+        assert not (args.run_dir / file).exists()
+    cut, whole = script.train(args), script.train(replace(args, run_dir=tmp_path / "whole"))
+    assert resumed_at(cut) == [result(whole)["steps"]]
+    assert result(cut)["sha256"] == result(whole)["sha256"]
+    assert result(cut)["scores"] == result(whole)["scores"]

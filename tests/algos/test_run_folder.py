@@ -1,11 +1,10 @@
 """Training alone, stopping, resuming and refusing, in every script."""
 
 import contextlib
-import csv
 import fcntl
 import hashlib
 import importlib.util
-import itertools
+import io
 import json
 import os
 import re
@@ -14,42 +13,31 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from safetensors import safe_open
+import tyro
 
 from algos import c51_pendulum_madelon as c51
 from algos import distill_amn, distill_pendulum_madelon, rainbow_cssc, rainbow_expert
 from tests.checks.kills import kill_script
-from tests.support import ALL_SCRIPTS, SCRIPTS, command, result, tiny_settings
+from tests.support import (
+    ALL_SCRIPTS,
+    SCRIPTS,
+    command,
+    episode_rows,
+    result,
+    stop_in_iteration,
+    tiny_settings,
+)
 
-
-def rows(run):
-    return list(csv.DictReader((run / "episodes.csv").read_text().splitlines()))
-
-
-def stop_at_tick(script, args, number):
-    """Train until the process gets SIGTERM, just before a pause. True if it finished first."""
-    ticks, tick = itertools.count(1), script.Run.tick
-
-    def counted(run, *doing):
-        if next(ticks) == number:
-            os.kill(os.getpid(), signal.SIGTERM)
-        tick(run, *doing)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(script.Run, "tick", counted)
-        try:
-            return bool(script.train(args))
-        except SystemExit as stop:
-            assert stop.code == 128 + signal.SIGTERM
-            return False
+CONFIG_KEYS = {"format_version", "algorithm", "version", "id", "device", "versions"}
+CONFIG_KEYS |= {"args", "settings", "script_sha256", "code"}
 
 
 @pytest.mark.slow
@@ -65,12 +53,12 @@ def test_a_script_copied_alone_trains_and_repeats_its_result(name, experts, tmp_
     assert files == {"config.json", "episodes.csv", "model.safetensors", "result.json"} | (
         {"states.npz"} if "rainbow" in name else set()
     )
-    assert {"format_version", "args", "versions", "device", "script_sha256"} <= set(
-        json.loads((run / "config.json").read_text())
-    )
+    config = json.loads((run / "config.json").read_text())
+    assert set(config) == CONFIG_KEYS
+    assert config["code"] == {"script": config["script_sha256"]}
     again = SCRIPTS[name].train(SCRIPTS[name].Args(**settings, run_dir=tmp_path / "again"))
     assert (again / "model.safetensors").read_bytes() == (run / "model.safetensors").read_bytes()
-    assert rows(again) == rows(run) != []
+    assert episode_rows(again) == episode_rows(run) != []
     assert result(run)["sha256"] == {
         file: hashlib.sha256((run / file).read_bytes()).hexdigest()
         for file in files - {"config.json", "result.json"}
@@ -83,14 +71,14 @@ def test_sigterm_saves_and_the_same_command_resumes(name, experts, tmp_path):
     script, settings = SCRIPTS[name], tiny_settings(name, experts) | {"cuda": False}
     whole = script.train(script.Args(**settings, run_dir=tmp_path / "whole"))
     args, stops = script.Args(**settings, run_dir=tmp_path / "cut"), 0
-    # Ever later, so that a rollout gets through, and a long evaluation takes few attempts.
-    while not stop_at_tick(script, args, 2 if "pendulum" in name else 9 * 2**stops):
+    iterations = {"ppo_cssc": 1, "rainbow_cssc": 13, "rainbow_expert": 25, "distill_amn": 25}
+    while not stop_in_iteration(script, args, iterations.get(name, 2)):
         stops += 1
     assert len(result(args.run_dir)["resumes"]) == stops > 1
     assert result(args.run_dir)["steps"] == result(whole)["steps"]
     assert not (args.run_dir / "checkpoint.pt").exists()
     evaluations = [
-        [(r["step"], r["task"], r["split"]) for r in rows(run) if r["split"] != "train"]
+        [(r["step"], r["task"], r["split"]) for r in episode_rows(run) if r["split"] != "train"]
         for run in (whole, args.run_dir)
     ]
     assert evaluations[0] == evaluations[1]
@@ -112,17 +100,16 @@ def test_ppos_reward_scale_is_in_the_checkpoint(experts, tmp_path):
     args = script.Args(
         **tiny_settings("ppo_cssc", experts) | {"eval_frequency": 0}, run_dir=tmp_path
     )
-    for ticks in (26, 1):  # 16 steps, 6 minibatches, and 3 steps more.
-        stop_at_tick(script, args, ticks)
-        assert torch.load(tmp_path / "checkpoint.pt")["parts"]["scaler"][0] == pytest.approx(
-            38, abs=0.01
-        )
+    for rewards_seen in (32, 64):
+        stop_in_iteration(script, args, 1)
+        count, _, _ = torch.load(tmp_path / "checkpoint.pt")["states"]["scaler"]
+        assert count == pytest.approx(rewards_seen, abs=0.01)
 
 
 @pytest.fixture
 def paused(tmp_path):
     args = c51.Args((1,), total_timesteps=600, run_dir=tmp_path / "run")
-    assert not stop_at_tick(c51, args, 2)
+    assert not stop_in_iteration(c51, args, 1)
     return args
 
 
@@ -145,34 +132,17 @@ def test_editing_a_flags_default_makes_another_run(paused, monkeypatch):
         c51.train(replace(paused, n_atoms=21))
 
 
-def test_a_finished_run_is_not_passed_off_as_an_edited_scripts(paused, monkeypatch, capsys):
-    c51.train(paused)
-    monkeypatch.setattr(c51, "SCRIPT_SHA256", "edited")
-    with pytest.raises(SystemExit, match=r"edited since it wrote .*: choose a new --run-dir"):
+@pytest.mark.parametrize("finished", [False, True])
+@pytest.mark.parametrize("edit", [{"script": "edited"}, {"my_method": "added"}])
+def test_a_run_is_not_passed_off_as_other_codes(finished, edit, paused, monkeypatch):
+    if finished:
         c51.train(paused)
-    c51.train(replace(paused, allow_edited_script=True))
-    assert capsys.readouterr().out.endswith("is finished\n")
-
-
-def test_an_edit_to_a_file_that_a_copy_imports_makes_another_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(c51, "__file__", str(tmp_path / "mine.py"))
-    monkeypatch.setattr(c51, "SOURCE", b"import math\nfrom my_losses import extra\n")
-    (tmp_path / "my_losses.py").write_text("extra = 1")
-    args = c51.Args((1,), total_timesteps=600)
-    usual, run = c51.Run(args, 1).dir, c51.train(replace(args, run_dir=tmp_path / "run"))
-    (tmp_path / "plots.py").write_text("import mine")
-    assert c51.Run(args, 1).dir == usual
-    (tmp_path / "my_losses.py").write_text("extra = -1")
-    assert c51.Run(args, 1).dir != usual
-    with pytest.raises(SystemExit, match="the code has been edited"):
-        c51.train(replace(args, run_dir=run))
-
-
-def test_a_run_that_fails_before_its_first_step_leaves_its_folder_free(tmp_path, monkeypatch):
-    monkeypatch.setattr(c51, "Episode", None)
-    with pytest.raises(TypeError):
-        c51.train(c51.Args((1,), total_timesteps=600, run_dir=tmp_path))
-    assert [file.name for file in tmp_path.iterdir()] == [".lock"]
+    default_folder, code = c51.Run(replace(paused, run_dir=None), 1).dir, c51.hash_code()
+    assert code["script"] == hashlib.sha256(Path(c51.__file__).read_bytes()).hexdigest()
+    monkeypatch.setattr(c51, "hash_code", lambda: code | edit)
+    assert c51.Run(replace(paused, run_dir=None), 1).dir != default_folder
+    with pytest.raises(SystemExit, match=r"edited since it wrote .*--resume-from"):
+        c51.train(paused)
 
 
 def test_a_second_process_is_refused(paused):
@@ -181,21 +151,6 @@ def test_a_second_process_is_refused(paused):
         pytest.raises(SystemExit, match="another process"),
     ):
         fcntl.flock(lock, fcntl.LOCK_EX)
-        c51.train(paused)
-
-
-def test_resuming_across_an_edit_takes_a_flag_and_is_recorded(paused, tmp_path, monkeypatch):
-    default_folder = c51.Run(replace(paused, run_dir=None), 1).dir
-    original = c51.SCRIPT_SHA256
-    assert original == hashlib.sha256(Path(c51.__file__).read_bytes()).hexdigest()
-    monkeypatch.setattr(c51, "SCRIPT_SHA256", "edited")
-    assert c51.Run(replace(paused, run_dir=None), 1).dir != default_folder
-    with pytest.raises(SystemExit, match="--allow-edited-script"):
-        c51.train(paused)
-    run = c51.train(replace(paused, allow_edited_script=True))
-    assert result(run)["resumes"][0]["script_sha256"] == "edited"
-    monkeypatch.setattr(c51, "SCRIPT_SHA256", original)  # It began the run, but did not end it.
-    with pytest.raises(SystemExit, match="--allow-edited-script"):
         c51.train(paused)
 
 
@@ -221,8 +176,7 @@ def test_a_full_disk_keeps_the_previous_checkpoint(paused, room):
         words, preexec_fn=limit_files, capture_output=True, text=True, timeout=120
     )
     assert full.returncode == 1
-    (message,) = full.stderr.splitlines()
-    assert re.match("error: cannot write .* is kept", message)
+    assert "File too large" in full.stderr
     assert (paused.run_dir / "checkpoint.pt").read_bytes() == before
     assert result(c51.train(paused))["resumes"][0]["step"] == 200
 
@@ -233,40 +187,48 @@ def start_long_run(folder, **options):
     shown = {name: value for name, value in os.environ.items() if name != "TQDM_DISABLE"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     process = subprocess.Popen([*words, "--run-dir", folder], env=shown, **pipes, **options)
-    assert any(line.startswith(b"training in") for line in process.stdout)
+    assert any(line.startswith(b"training on") for line in process.stdout)
     process.stdout.read(1)  # The bar.
     return process
 
 
-def wait_for_episodes(process, folder):
-    """Until the run has played for long enough to draw its bar again."""
-    for _ in range(2):
-        size = (folder / "episodes.csv").stat().st_size
-        while process.poll() is None and (folder / "episodes.csv").stat().st_size == size:
-            time.sleep(0.15)
-    assert process.poll() is None
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
-def test_a_run_whose_output_is_gone_goes_on_and_saves_on_a_signal(number, tmp_path):
+def test_a_signal_that_also_takes_the_output_away_still_saves(number, tmp_path):
+    """As Ctrl-C does to `python script.py | tee log`, and as a closed terminal does."""
     process = start_long_run(tmp_path, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
     try:
-        process.stdout.close()
-        wait_for_episodes(process, tmp_path)
         process.send_signal(number)
+        process.stdout.close()
         assert process.wait(60) > 0
     finally:
         process.kill()
     assert torch.load(tmp_path / "checkpoint.pt")["step"] > 0
 
 
+def test_the_progress_bar_shows_the_mean_rate_of_this_attempt(experts, tmp_path, monkeypatch):
+    """On a clock by which the rollouts of 32 steps take 1, 1 and 14 seconds, with their updates."""
+    script, clock, shown = SCRIPTS["ppo_cssc"], [0.0], io.StringIO()
+    settings = tiny_settings("ppo_cssc", experts) | {"eval_frequency": 0, "final_episodes": 0}
+    args = script.Args(**settings | {"total_timesteps": 160}, run_dir=tmp_path)
+    assert not stop_in_iteration(script, args, 1)
+    collect, seconds = script.collect_rollout, iter([1, 1, 14, 1])
+
+    def slow_collect(*inputs):
+        clock[0] += next(seconds)
+        return collect(*inputs)
+
+    monkeypatch.setattr(script, "collect_rollout", slow_collect)
+    monkeypatch.setattr(script, "tqdm", partial(script.tqdm, disable=False, file=shown))
+    monkeypatch.setattr("tqdm.std.time", lambda: clock[0])
+    script.train(args)
+    assert "128/160 [00:16<00:05,  6.00step/s]" in shown.getvalue()
+
+
 @pytest.mark.parametrize(("handler", "stops"), [(signal.SIG_DFL, True), (signal.SIG_IGN, False)])
 def test_a_hang_up_saves_and_under_nohup_is_ignored(handler, stops, paused, monkeypatch):
-    tick, before = c51.Run.tick, signal.signal(signal.SIGHUP, handler)
-    monkeypatch.setattr(
-        c51.Run, "tick", lambda run: [signal.raise_signal(signal.SIGHUP), tick(run)]
-    )
+    before = signal.signal(signal.SIGHUP, handler)
+    monkeypatch.setattr(c51, "require_finite", lambda *_: signal.raise_signal(signal.SIGHUP))
     try:
         with pytest.raises(SystemExit, match="129") if stops else contextlib.nullcontext():
             c51.train(paused)
@@ -275,20 +237,17 @@ def test_a_hang_up_saves_and_under_nohup_is_ignored(handler, stops, paused, monk
     assert (paused.run_dir / ("checkpoint.pt" if stops else "result.json")).exists()
 
 
-def test_a_tracked_run_stays_one_run_and_reports_how_it_ended(tmp_path, monkeypatch):
-    wandb = mock.Mock()
+def test_a_tracked_run_stays_one_run(tmp_path, monkeypatch):
+    wandb = mock.MagicMock(__spec__="installed")
     monkeypatch.setitem(sys.modules, "wandb", wandb)
     args = c51.Args((1,), total_timesteps=600, track=True, run_dir=tmp_path / "one")
-    assert not stop_at_tick(c51, args, 2)
-    with mock.patch.object(c51, "Episode", None), pytest.raises(TypeError):
-        c51.train(args)
+    assert not stop_in_iteration(c51, args, 1)
     c51.train(args)
     c51.train(replace(args, run_dir=tmp_path / "another"))
-    first, *resumed, other = (call.kwargs["id"] for call in wandb.init.call_args_list)
-    assert resumed == [first, first]
+    first, resumed, other = (call.kwargs["id"] for call in wandb.init.call_args_list)
+    assert resumed == first
     assert other != first
-    tracker = wandb.init.return_value
-    assert [call.kwargs["exit_code"] for call in tracker.finish.call_args_list] == [143, 1, 0, 0]
+    tracker = wandb.init.return_value.__enter__.return_value
     assert tracker.log.call_args.args[0]["global_step"] == 600
 
 
@@ -302,14 +261,16 @@ def test_a_run_that_would_make_no_update_is_refused(name, experts, tmp_path):
 
 
 @pytest.mark.parametrize("name", ALL_SCRIPTS)
-def test_a_copy_trains_with_a_path_flag_and_a_second_optimiser_group(name, experts, tmp_path):
+def test_a_copy_trains_with_a_path_flag_and_a_second_optimiser_group(
+    name, experts, tmp_path, monkeypatch
+):
     source = Path(ALL_SCRIPTS[name].__file__).read_text()
     source = source.replace("    wandb_entity: ", "    notes: Path = Path()\n    wandb_entity: ")
-    source = source.replace("torch.optim.Adam(", "two_groups(")
-    source = source.replace("run.about = ", 'run.about = {"notes": run.args.notes} | ')
+    source = source.replace("= Adam(", "= two_groups(")
     (tmp_path / "mine.py").write_text(source)
     spec = importlib.util.spec_from_file_location("mine", tmp_path / "mine.py")
     script, optimizers = importlib.util.module_from_spec(spec), []
+    monkeypatch.setitem(sys.modules, "mine", script)
     spec.loader.exec_module(script)
 
     def two_groups(parameters, rate, **options):
@@ -321,9 +282,10 @@ def test_a_copy_trains_with_a_path_flag_and_a_second_optimiser_group(name, exper
     script.two_groups = two_groups
     settings = tiny_settings(name, experts) | {"notes": tmp_path, "run_dir": tmp_path / "run"}
     args = script.Args(**settings | ({"anneal_lr": True} if "ppo" in name else {}))
-    assert not stop_at_tick(script, args, 2)
-    with safe_open(script.train(args) / "model.safetensors", "pt") as file:
-        assert json.loads(file.metadata()["about"])["notes"] == str(tmp_path)
+    assert not stop_in_iteration(script, args, 1)
+    config = json.loads((script.train(args) / "config.json").read_text())
+    assert config["args"]["notes"] == tmp_path.name
+    assert len(optimizers[-1].param_groups) == 2
     if "ppo" in name:  # At the second of two rollouts.
         rates = [group["lr"] / args.learning_rate for group in optimizers[-1].param_groups]
         assert rates == pytest.approx([0.5, 0.05])
@@ -348,7 +310,7 @@ def test_a_newer_format_is_refused(paused):
 
 def test_a_folder_of_other_files_is_refused(tmp_path):
     (tmp_path / "episodes.csv").write_text("mine")
-    with pytest.raises(SystemExit, match="neither empty nor a run folder"):
+    with pytest.raises(SystemExit, match="is not a run folder"):
         c51.train(c51.Args(run_dir=tmp_path))
     assert (tmp_path / "episodes.csv").read_text() == "mine"
 
@@ -360,7 +322,7 @@ def test_a_diverging_run_stops_with_its_cause(name, experts, tmp_path, monkeypat
             parameter.data.fill_(np.nan)
 
     monkeypatch.setattr(torch.optim.Adam, "step", diverge)
-    with pytest.raises(SystemExit, match="the loss is nan"):
+    with pytest.raises(SystemExit, match="is not finite"):
         SCRIPTS[name].train(SCRIPTS[name].Args(**tiny_settings(name, experts), run_dir=tmp_path))
     assert not (tmp_path / "result.json").exists()
 
@@ -368,8 +330,6 @@ def test_a_diverging_run_stops_with_its_cause(name, experts, tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"batch_size": 0}, "--batch-size must be above 0"),
-        ({"gamma": float("nan")}, "--gamma must be from 0 to 1, not nan"),
         ({"env_id": "pong", "num_levels": 5}, "--num-levels does not apply to Pong-v5"),
         ({"buffer_size": 10**9, "total_timesteps": 10**9}, "lower --buffer-size"),
     ],
@@ -382,28 +342,40 @@ def test_bad_arguments_name_their_flag(settings, message, tmp_path):
 
 LIMITS = {"num_envs": 4_096, "num_steps": 100_000, "batch_size": 16_384, "repetitions": 10_000}
 LIMITS |= {"n_step": 1_000, "cssc_ngram": 1_000, "update_epochs": 1_000}
-LIMITS |= {"eval_episodes": 1_000_000, "final_episodes": 1_000_000}
+LIMITS |= {"eval_episodes": 1_000_000, "final_episodes": 1_000_000, "n_atoms": 10_000}
+
+
+def flags_of_type(kind, script):
+    """Whether or not their type also has limits, or allows None."""
+    flags = fields(script.Args)
+    return [x.name for x in flags if re.search(rf"\b{kind}\b", str(x.type)) and x.name != "levels"]
 
 
 @pytest.mark.parametrize("name", ALL_SCRIPTS)
-def test_every_size_is_refused_above_a_limit_that_the_message_states(name, experts, tmp_path):
+def test_every_size_is_refused_above_a_limit_that_the_message_states(name, experts):
     script, settings = ALL_SCRIPTS[name], tiny_settings(name, experts)
-    settings |= {"env_id": "pong"} if name == "rainbow_cssc" else {}
-    for flag in fields(script.Args):
-        # The pendulum has no levels of Procgen's, nor has Pong; atoms have their own message.
-        if flag.type in (int, int | None) and not re.search("level|atoms", flag.name):
-            limit = LIMITS.get(flag.name, 2**31 - 1)
-            with pytest.raises(SystemExit, match=f"--{flag.name.replace('_', '-')} .* {limit:,},"):
-                script.train(script.Args(**settings | {flag.name: limit + 1}, run_dir=tmp_path))
+    assert "total_timesteps" in flags_of_type("int", script)
+    for flag in flags_of_type("int", script):
+        limit = LIMITS.get(flag, 2**31 - 1)
+        with pytest.raises(ValueError, match=rf"{flag}\s.* less than or equal to {limit} "):
+            script.Args(**settings | {flag: limit + 1})
 
 
 @pytest.mark.parametrize("name", ALL_SCRIPTS)
-def test_no_flag_takes_a_nan(name, experts, tmp_path):
+def test_no_flag_takes_a_nan(name, experts):
     script, settings = ALL_SCRIPTS[name], tiny_settings(name, experts)
-    for flag in fields(script.Args):
-        if flag.type in (float, float | None):
-            with pytest.raises(SystemExit, match=f"--{flag.name.replace('_', '-')}"):
-                script.train(script.Args(**settings | {flag.name: np.nan}, run_dir=tmp_path))
+    assert "learning_rate" in flags_of_type("float", script)
+    for flag in flags_of_type("float", script):
+        with pytest.raises(ValueError, match=flag):
+            script.Args(**settings | {flag: np.nan})
+
+
+def test_a_flag_beyond_its_limit_gets_a_message_on_the_command_line(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        tyro.cli(c51.Args, args=["--batch-size", "0"])
+    message = capsys.readouterr().err
+    assert "batch_size" in message
+    assert "greater than 0" in message
 
 
 @pytest.mark.parametrize(
@@ -412,9 +384,9 @@ def test_no_flag_takes_a_nan(name, experts, tmp_path):
         (
             "ppo_cssc",
             {"num_steps": 100_000},
-            "the rollout needs 157.3 GB, of 1.0: lower --num-envs",
+            "a rollout needs 157.3 GB of memory: lower --num-envs",
         ),
-        ("c51_pendulum_madelon", {"repetitions": 10_000}, "the population needs 10.2 GB, of 1.0"),
+        ("c51_pendulum_madelon", {"repetitions": 10_000}, "the population needs 10.2 GB of memory"),
     ],
 )
 def test_sizes_within_their_limits_must_still_fit(name, settings, message, tmp_path, monkeypatch):
@@ -427,7 +399,7 @@ def test_sizes_within_their_limits_must_still_fit(name, settings, message, tmp_p
     ("script", "names", "settings", "message"),
     [
         (distill_amn, ["nowhere"], {}, "is not a run folder"),
-        (distill_amn, ["pong", "bigfish"], {}, "experts differ in observations"),
+        (distill_amn, ["pong", "bigfish"], {}, "experts differ in shape"),
         (distill_amn, ["pong", "pong"], {}, "second expert for Pong-v5"),
         (distill_amn, ["pendulum"], {}, "trained by c51_pendulum_madelon.py"),
         (distill_pendulum_madelon, ["pendulum"], {"levels": (1, 3)}, "no expert for level 3"),

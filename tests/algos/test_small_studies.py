@@ -11,23 +11,15 @@ from torch.utils._pytree import tree_leaves
 
 from algos import distill_amn, rainbow_cssc
 from analysis.runs.episodes import read_episodes
-from tests.support import SCRIPTS, result, tiny_settings, watch_updates
+from tests.support import SCRIPTS, result, stop_in_iteration, tiny_settings, watch_updates
 
 every_script = pytest.mark.parametrize(
     "name", ["rainbow_expert", "distill_amn", "rainbow_cssc", "ppo_cssc"]
 )
 
 
-def train_with_a_pause(script, args, step, monkeypatch):
-    tick = script.Run.tick
-
-    def interrupted(run, *doing):
-        run.signal = 15 * (run.step >= step)
-        tick(run, *doing)
-
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        patch.setattr(script.Run, "tick", interrupted)
-        script.train(args)
+def train_with_a_pause(script, args, iteration):
+    assert not stop_in_iteration(script, args, iteration)
     return script.train(args)
 
 
@@ -35,7 +27,7 @@ def train_with_a_pause(script, args, step, monkeypatch):
 def test_bfloat16_is_never_emulated(name, experts, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     script, settings = SCRIPTS[name], tiny_settings(name, experts)
-    with pytest.raises(SystemExit, match="needs bfloat16 in hardware"):
+    with pytest.raises(SystemExit, match="--full-bfloat16 needs hardware"):
         script.train(script.Args(**settings, full_bfloat16=True, cuda=False, run_dir=tmp_path))
 
 
@@ -59,7 +51,8 @@ def test_the_working_copy_is_the_rounded_float32_weights_even_after_a_resume(
     settings = tiny_settings(name, experts) | smaller | {"full_bfloat16": True, "cuda": False}
     if name == "ppo_cssc":
         settings["total_timesteps"] = 96
-    run = train_with_a_pause(script, script.Args(**settings, run_dir=tmp_path), 48, monkeypatch)
+    pause = {"ppo_cssc": 1, "rainbow_cssc": 24}.get(name, 48)  # After some updates.
+    run = train_with_a_pause(script, script.Args(**settings, run_dir=tmp_path), pause)
     assert len(result(run)["resumes"]) == 1
     assert not torch.equal(first_layers[0], first_layers[-1])
     assert {w.dtype for w in load_file(run / "model.safetensors").values()} == {torch.float32}
@@ -76,14 +69,14 @@ def test_stored_targets_are_the_experts_outputs_as_the_replay_wraps_and_resumes(
     checked = []
 
     def look(update, inputs):
-        _, _, expert, batch, _ = inputs
+        batch, expert = update.batch, update.experts[update.adapters.index(inputs[1])]
         fresh = distill_amn.expert_targets(expert, batch.observations)
-        torch.testing.assert_close(batch.stored_targets, fresh)
+        torch.testing.assert_close((batch.expert_probs, batch.expert_features), fresh)
         checked.append(len(batch.observations))
 
     watch_updates(distill_amn, monkeypatch, look)
     changes = {"num_envs": 2, "buffer_size": 48, "total_timesteps": 64, "store_targets": True}
-    train_with_a_pause(distill_amn, student(experts, run_dir=tmp_path, **changes), 80, monkeypatch)
+    train_with_a_pause(distill_amn, student(experts, run_dir=tmp_path, **changes), 40)
     assert len(checked) == (128 - 32) // 4
 
 
@@ -118,7 +111,7 @@ def test_several_environments_change_neither_the_update_ratio_nor_the_tasks_shar
 
 def test_each_step_changes_the_task_between_updates(experts, tmp_path, monkeypatch):
     updates = []
-    watch_updates(distill_amn, monkeypatch, lambda update, inputs: updates.append(inputs[2]))
+    watch_updates(distill_amn, monkeypatch, lambda update, inputs: updates.append(inputs[1]))
     distill_amn.train(student(experts, task_order="each-step", num_envs=4, run_dir=tmp_path))
     first, second = updates[:2]
     assert first is not second
@@ -130,7 +123,7 @@ def test_each_step_gives_every_task_its_share_of_updates(
     envs, frequency, experts, tmp_path, monkeypatch
 ):
     updates = Counter()
-    watch_updates(distill_amn, monkeypatch, lambda update, inputs: updates.update([inputs[2]]))
+    watch_updates(distill_amn, monkeypatch, lambda update, inputs: updates.update([inputs[1]]))
     changes = {"task_order": "each-step", "num_envs": envs, "train_frequency": frequency}
     distill_amn.train(student(experts, **changes, total_timesteps=24, run_dir=tmp_path))
     assert list(updates.values()) == [24 // frequency - 16 // frequency] * 2

@@ -46,14 +46,14 @@ def measure(args: ppo.Args) -> dict[str, float]:
     losses_of, calls, looks = ppo.actor_critic_losses, itertools.count(), []
 
     def watched(actor, critic, batch, *rest):
-        losses = losses_of(actor, critic, batch, *rest)
+        loss, losses = losses_of(actor, critic, batch, *rest)
         if next(calls) % (args.update_epochs * args.num_minibatches) == 0:
             look = {
                 name: gradient_norm(losses[name], actor) for name in ("policy_loss", "cssc_loss")
             }
             look["spread"] = actor.features(batch.observations).std(0).mean().item()
             looks.append(look | {"entropy": losses["entropy"].item()})
-        return losses
+        return loss, losses
 
     with (
         patch.object(ppo, "actor_critic_losses", watched),

@@ -44,6 +44,17 @@ def _train(args):
         SCRIPTS[args.algorithm].train(args)
 
 
+def train_until_written(args, file_name):
+    """Kill this process just before that file of its run would appear."""
+
+    def kill_at_rename(event, details):
+        if event == "os.rename" and Path(details[1]).name == file_name:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(kill_at_rename)
+    _train(args)
+
+
 def _rows(run):
     text = (run / "episodes.csv").read_text()
     assert text.endswith("\n")
@@ -57,7 +68,7 @@ def _rows(run):
 def assert_whole(run, reference):
     """`run` is finished, and its log has neither torn nor repeated rows."""
     assert result(run)["steps"] == result(reference)["steps"]
-    assert not [*run.glob("checkpoint.pt"), *run.glob(".*.tmp")]
+    assert not (run / ".unfinished").exists()
     if "pendulum" in (run / "config.json").read_text().partition('"args"')[0]:
         for file in ("model.safetensors", "episodes.csv"):
             assert (run / file).read_bytes() == (reference / file).read_bytes(), run / file
@@ -77,11 +88,12 @@ def kill_script(name, experts, folder, kills, rng):
     settings = tiny_settings(name, experts) | _LONGER[name] | {"checkpoint_seconds": 0.2}
     whole = SCRIPTS[name].Args(**settings, cuda=False, run_dir=folder / "whole")
     (process := FORKS.Process(target=_train, args=[whole])).start()
+    started = time.monotonic()
     process.join()
-    counts, duration = Counter(), result(whole.run_dir)["wall_seconds"]
+    counts, duration = Counter(), time.monotonic() - started
     while counts["kills"] < kills or not counts["resumes"]:
         args = replace(whole, run_dir=folder / f"cut{counts['runs']}")
-        saving = args.run_dir / ".checkpoint.pt.tmp"
+        saving = args.run_dir / ".unfinished"
         while True:
             (process := FORKS.Process(target=_train, args=[args])).start()
             if counts["kills"] < kills or not (
@@ -94,7 +106,7 @@ def kill_script(name, experts, folder, kills, rng):
             process.join()
             if process.exitcode != -signal.SIGKILL:
                 break
-            counts.update({"kills": 1, "during a checkpoint": int(saving.exists())})
+            counts.update({"kills": 1, "during a save": int(saving.exists())})
         assert process.exitcode == 0
         assert_whole(args.run_dir, whole.run_dir)
         counts.update({"runs": 1, "resumes": len(result(args.run_dir)["resumes"])})
@@ -117,7 +129,7 @@ WAYS = {
 def training(results):
     """How many times a script has begun or resumed a run."""
     logs = "".join(log.read_text(errors="replace") for log in results.glob("logs/*.log"))
-    return logs.count("training in ") + logs.count("resuming in ")
+    return logs.count("training on ") + logs.count("resuming on ")
 
 
 def interrupt_make(results, way, ready):
@@ -126,7 +138,6 @@ def interrupt_make(results, way, ready):
     process = start_make(*TARGET, f"RESULTS={results}", **quiet)
     while process.poll() is None and not ready():
         time.sleep(0.05)
-    time.sleep(0.5)  # A run names its folder just before it is ready for signals.
     if interrupted := process.poll() is None:
         WAYS[way](process)
     process.wait()
@@ -161,7 +172,8 @@ def main(kills: int = 20, rounds: int = 2, seed: int = 0):
                 dict(kill_script(script, experts, Path(name, script), kills, rng)),
                 flush=True,
             )
-        print("make", dict(kill_make(Path(name, "make"), rounds, rng)))
+        if rounds:
+            print("make", dict(kill_make(Path(name, "make"), rounds, rng)))
 
 
 if __name__ == "__main__":
