@@ -1,6 +1,7 @@
 """Rules that hold for the whole tree."""
 
 import ast
+import graphlib
 import importlib
 import re
 import subprocess
@@ -75,8 +76,8 @@ def test_the_algorithm_comes_first(name):
 
 # Each may import those before it.
 LAYERS = ["algos", "analysis", "reproduce.model", "reproduce.measures", "reproduce.papers"]
-LAYERS += ["reproduce.migrations", "reproduce.runner", "reproduce.output", "reproduce.commands"]
-LAYERS += ["reproduce"]
+LAYERS += ["reproduce.migrations", "reproduce.runner", "reproduce.output", "reproduce.sweeps"]
+LAYERS += ["reproduce.commands", "reproduce"]
 # Others may take a script's settings, networks, tasks and environments, but none of these.
 UTILITIES = {"exit_on", "atomic_write", "read_config", "sha256", "hash_code", "differences"}
 UTILITIES |= {"Run", "require_memory", "flush_to_zero", "use_one_thread", "is_atari"}
@@ -101,6 +102,14 @@ def dotted_imports():
 def test_imports_flow_one_way():
     backwards = [pair for pair in dotted_imports() if layer(pair[0]) < layer(pair[1])]
     assert [pair for pair in backwards if not f"{pair[1]}.".startswith(EARLIER_RELEASES)] == []
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    pairs, needs = list(dotted_imports()), defaultdict(set)
+    modules = {importer for importer, _ in pairs}
+    for importer, imported in pairs:
+        needs[importer] |= {imported, imported.rpartition(".")[0]} & modules
+    assert set(graphlib.TopologicalSorter(needs).static_order()) == modules
 
 
 def test_nothing_takes_a_utility_from_a_training_script():
