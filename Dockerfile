@@ -1,6 +1,6 @@
-# PyTorch's wheels bring CUDA, and the NVIDIA Container Toolkit brings the host's driver. A CUDA
-# base would add only a check, which refuses drivers that those wheels run on.
-ARG BASE=ubuntu:24.04
+# PyTorch's wheels bring CUDA's libraries. This base adds cuda-compat, with which older data-centre
+# drivers run CUDA 13. Its check of the driver is off, since it would refuse a CUDA 12 build's too.
+ARG BASE=nvidia/cuda:13.0.1-base-ubuntu24.04
 FROM ${BASE}
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility NVIDIA_DISABLE_REQUIRE=true
 

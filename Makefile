@@ -8,9 +8,9 @@ Targets
   reproduce-sensitivity                 the pendulum under each choice that its paper leaves open
   reproduce-released                    the pendulum with its authors' released settings
   verify                                check the recorded results, in a few minutes
-  doctor                                check this machine and its GPU, and find its fast paths
+  doctor                                check this machine and its GPU, and print each script's speed
   export FILE=…, import FILE=…          move measurements between results folders
-  list                                  every target and its cost
+  list                                  every target
   plan TARGET=table2                    a target's jobs, their cost, and what each claim could show
   plan TARGET=table2 HOURS=48           the games and seeds that fit in that time
   report                                one HTML page from the measurements that exist
@@ -30,8 +30,9 @@ Variables
   DEVICE     auto (default), cpu or cuda
   EXECUTOR   local (default) or slurm
   PROFILE    a Snakemake profile's folder
-  MINUTES    the longest time that a Slurm job asks for (default: 1440), or the doctor takes (3)
-  PRECISION  auto (default), bfloat16 or float32, for new pixel runs
+  MINUTES    the longest time that a Slurm job asks for (default: 1440), or the doctor takes (6)
+  PRECISION  of new pixel runs: auto (the scale's; default), bfloat16 or float32
+  COMPILE    1 passes --compile to the runs on pixels
   SWEEPS     the names of the sweeps that an export holds too
   RESULTS    where everything goes (default: results)
   PYTHON     what sets up .venv (default: python3)
@@ -42,7 +43,7 @@ Variables
 endef
 
 # These reach the commands through the environment, so that neither make nor a shell reads them.
-_VARIABLES := SCALE PAPER GAMES SEEDS BUDGET JOBS DEVICE EXECUTOR PROFILE MINUTES PRECISION RESULTS TARGET FILE SWEEPS HOURS
+_VARIABLES := SCALE PAPER GAMES SEEDS BUDGET JOBS DEVICE EXECUTOR PROFILE MINUTES PRECISION COMPILE RESULTS TARGET FILE SWEEPS HOURS
 $(foreach v,$(_VARIABLES),$(eval override $(v) := $$(value $(v))))
 export _HELP $(_VARIABLES)
 # For each of these options whose variable is set, such as scale: "--scale=$SCALE".
@@ -50,6 +51,7 @@ _flag = $${$(1):+"--$(2)=$$$(1)"}
 _flags = $(foreach v,$(1),$(call _flag,$(shell echo $(v) | tr a-z A-Z),$(v)))
 _SCOPE := scale games seeds budget
 _WHERE := jobs device executor profile minutes
+_COMPILE = $(if $(filter-out 0 1,$(COMPILE)),$(error COMPILE must be 1 or 0),$(if $(filter 1,$(COMPILE)),--compile))
 
 PYTHON ?= python3
 DOCKER ?= docker
@@ -84,15 +86,15 @@ $(_VENV)/.ready: $(_VENV)/.pinned pyproject.toml
 reproduce-%: export _NAME = $*
 reproduce-%: $(_READY)
 	@test -z "$$HOURS" || { echo "error: HOURS goes with make plan, which prints the command to run" >&2; exit 1; }
-	@$(_REPRODUCE) run "$$_NAME" --install-qt $(call _flags,paper $(_SCOPE) $(_WHERE) precision results)
+	@$(_REPRODUCE) run "$$_NAME" --install-qt $(_COMPILE) $(call _flags,paper $(_SCOPE) $(_WHERE) precision results)
 
 plan: $(_READY)
-	@$(_REPRODUCE) plan "$$TARGET" $(call _flags,paper $(_SCOPE) $(_WHERE) precision hours results)
+	@$(_REPRODUCE) plan "$$TARGET" $(_COMPILE) $(call _flags,paper $(_SCOPE) $(_WHERE) precision hours results)
 
-list report: $(_READY)
+report: $(_READY)
 	@$(_REPRODUCE) $@ $(call _flags,$(_SCOPE) device executor results)
 
-audit verify: $(_READY)
+list audit verify: $(_READY)
 	@$(_REPRODUCE) $@
 
 doctor: $(_READY)
@@ -125,7 +127,7 @@ export DOCKER IMAGE BASE
 docker-build:
 	@./container build
 
-_PASSED := $(addprefix --env ,$(filter-out RESULTS,$(_VARIABLES)) OMP_NUM_THREADS)
+_PASSED := $(addprefix --env ,$(filter-out RESULTS,$(_VARIABLES)) OMP_NUM_THREADS NVIDIA_TF32_OVERRIDE)
 docker-shell: docker-build
 	@exec ./container shell $(_PASSED)
 

@@ -2,47 +2,17 @@
 `run` can be left out, as in: reproduce table2 --scale smoke
 """
 
-import importlib
 import os
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import tyro
 
+from analysis.files import InputError, stop
+from reproduce.commands.usage import COMMANDS
 
-class Command(NamedTuple):
-    module: str  # In reproduce.commands.
-    summary: str
-    function: str = "main"
-
-    def load(self) -> Any:
-        return getattr(importlib.import_module(f"reproduce.commands.{self.module}"), self.function)
-
-    def placeholder(self) -> Callable[[], None]:
-        """Lists it in --help without importing it, which takes seconds."""
-
-        def listed() -> None: ...
-
-        listed.__doc__ = self.summary
-        return listed
-
-
-COMMANDS = {
-    "run": Command("run", "train what a table or figure lacks, and print it beside the paper's"),
-    "plan": Command("plan", "the jobs and the cost of a target, or of a sweep; trains nothing"),
-    "list": Command("listing", "every target and its cost"),
-    "report": Command("report", "one HTML page from the measurements that exist"),
-    "audit": Command("audit", "check the papers' own numbers"),
-    "verify": Command("verify", "check the recorded results, in a few minutes"),
-    "doctor": Command("doctor.examine", "check this machine and its GPU, and find its fast paths"),
-    "sweep": Command("sweep", "compare scripts, or values of their flags, across tasks"),
-    "export": Command("exchange", "pack a results folder's measurements into a file", "export"),
-    "import": Command("exchange", "add the measurements of exported files", "import_"),
-    "migrate": Command("migrate", "convert the checkpoints of an earlier release"),
-    "record": Command("record", "keep results with the kit, and rewrite the pages that quote them"),
-}
-SWITCHES = ("--", "--help", "--install-qt", "--no-install-qt")  # Every other option has a value.
+# Every other option has a value.
+SWITCHES = ("--", "--help", "--install-qt", "--no-install-qt", "--compile", "--no-compile")
 
 
 def take_word(words: list[str]) -> tuple[str, list[str]]:
@@ -63,17 +33,13 @@ def dispatch(words: list[str]) -> None:
     second, after_second = take_word(rest)
     # A sweep reads its own words, since most of them are its script's flags.
     if name == "sweep":
-        COMMANDS["sweep"].load()(rest)
+        COMMANDS["sweep"](rest)
     elif (name, second) == ("plan", "sweep"):
-        COMMANDS["sweep"].load()(after_second, only_plan=True)
+        COMMANDS["sweep"](after_second, only_plan=True)
     else:
-        functions = {
-            each: command.load() if each == name else command.placeholder()
-            for each, command in COMMANDS.items()
-        }
         typed = [name, *rest] if name else words or ["--help"]
         tyro.extras.subcommand_cli_from_dict(
-            functions, prog="reproduce", description=__doc__, args=typed
+            COMMANDS, prog="reproduce", description=__doc__, args=typed
         )
 
 
@@ -89,9 +55,5 @@ def main(words: Sequence[str] | None = None) -> None:
         sys.exit(1)
     except FileNotFoundError:  # Our own reads raise InputError, so this is a sweep's task's.
         raise
-    except Exception as error:
-        from analysis.files import InputError, stop  # Only now, since it imports PyTorch.
-
-        if not isinstance(error, InputError | OSError):
-            raise
+    except (InputError, OSError) as error:
         stop(str(error))

@@ -1,4 +1,4 @@
-# Untested: this passes actionlint, but has never run on GitHub.
+# Untested: this has never run on GitHub.
 name: CI
 
 on:
@@ -9,10 +9,6 @@ on:
 permissions:
   contents: read
 
-env:
-  # Set this repository variable to PyTorch's CPU index, to save several GB in each job.
-  TORCH_INDEX: ${{ vars.TORCH_INDEX }}
-
 jobs:
   tests:
     runs-on: ubuntu-24.04
@@ -20,13 +16,16 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # `reproduce record scripts` takes the released scripts from git.
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
       - name: Install Qt 5, which Procgen needs
         run: sudo apt-get update && sudo apt-get install -y --no-install-recommends libqt5gui5t64
+      - name: Install PyTorch's CPU build, which make then keeps
+        run: |
+          python -m venv .venv
+          pipx run uv pip install --python .venv --torch-backend cpu --requirement requirements.txt
       - run: .ci/run
 
   image:
@@ -36,5 +35,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+      - name: Make room for the CUDA image
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: make docker-build
       - run: make docker-reproduce-table2 SCALE=smoke

@@ -6,12 +6,7 @@ from analysis.files import stop
 from reproduce.migrations.checkpoints import migrate_checkpoint
 
 
-def main(runs: tuple[Path, ...], /) -> None:
-    """Convert each run's paused or kept checkpoint, and keep the original beside it.
-
-    Args:
-        runs: run folders, from which a script's --resume-from then goes on
-    """
+def main(runs: tuple[Path, ...]) -> None:
     if not runs:
         stop("name at least one run folder")
     for run in runs:

@@ -6,14 +6,17 @@ Numbers and choices arrive as text, so that one parser reads them as people type
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
+import tyro
 from tyro.conf import OmitArgPrefixes, arg
 from tyro.constructors import PrimitiveConstructorSpec
 
 from analysis.files import stop
 from reproduce.model.request import SCALES, Request
-from reproduce.runner.machine import Machine
+
+if TYPE_CHECKING:
+    from reproduce.runner.machine import Machine
 
 Group = TypeVar("Group")
 Flat = Annotated[Group, OmitArgPrefixes]  # For a dataclass of options: --scale, not --scope.scale.
@@ -32,7 +35,7 @@ Results = Annotated[
 Paper = Annotated[str, arg(help="only the targets of distill or of cssc")]
 Device = Annotated[str, arg(help="auto, cpu or cuda")]
 Executor = Annotated[str, arg(help="local or slurm")]
-Precision = Annotated[str, arg(help="auto, bfloat16 or float32, for new pixel runs")]
+Precision = Annotated[str, arg(help="of new pixel runs: auto (the scale's), bfloat16 or float32")]
 InstallQt = Annotated[bool, arg(help="as root, install Qt 5 with apt-get if Procgen needs it")]
 
 
@@ -64,9 +67,48 @@ class Where:
     """the folder of a Snakemake profile"""
     minutes: str = "1440"
     """the longest time that a Slurm job asks for; a longer run is submitted again"""
+    compile: bool = False
+    """pass --compile to the runs on pixels"""
 
-    def machine(self, results: Path, precision: str = "auto") -> Machine:
+    def machine(self, results: Path, precision: str = "auto") -> "Machine":
+        from reproduce.runner.machine import Machine  # Only now, since it imports PyTorch.
+
         return Machine.parse(**vars(self), precision=precision, results=results)
+
+
+@dataclass(frozen=True)
+class SweepOptions:
+    """Train some scripts with every combination of some flags' values, and compare them.
+
+    reproduce sweep ppo_cssc_gym --env-id Acrobot-v1 --cssc-coef 0 0.01 0.1 --seeds 5
+
+    A script may have a name, and in quotes flags of its own:
+
+    reproduce sweep "PPO=ppo_cssc --cssc-coef 0" CSSC=ppo_cssc mine.py --env-id starpilot bossfight
+    """
+
+    where: Flat[Where]
+    seeds: str = ""
+    """how many seeds, or which, such as 4-5; by default the scale's, or else 3"""
+    scale: Annotated[str, arg(help=f"take the settings of one of {', '.join(SCALES)}")] = ""
+    budget: str = ""
+    """the fraction of the scale's steps to train for"""
+    recorded: bool = True
+    """use the runs that are recorded with the kit, where their code and settings are the same"""
+    name: str = ""
+    """of the tables and figures; by default the last script's"""
+    results: Results = RESULTS
+
+    @classmethod
+    def parse(cls, words: list[str]) -> tuple["SweepOptions", list[str]]:
+        """Also returns the other words, which are the scripts' flags."""
+        prog = "reproduce sweep SCRIPT… [their flags]"
+        return tyro.cli(cls, prog=prog, args=words, return_unknown_args=True)
+
+    def request(self) -> Request | None:
+        if self.budget and not self.scale:
+            stop("--budget is a fraction of a scale's steps: give --scale, or --total-timesteps")
+        return Request.parse(self.scale, budget=self.budget) if self.scale else None
 
 
 def make_writable(results: Path) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from analysis.files import read_json, stop, write_json
-from reproduce.commands.options import RESULTS, Flat, Paper, Results, Scope
+from reproduce.commands.options import Scope
 from reproduce.measures import store
 from reproduce.measures.runs import WEIGHTS
 from reproduce.model.request import Request
@@ -77,19 +77,7 @@ def record_pages() -> None:
         (ROOT / PICTURES / name).write_bytes(content)
 
 
-def main(
-    what: tuple[str, ...],
-    /,
-    *,
-    scope: Flat[Scope],
-    paper: Paper = "",
-    results: Results = RESULTS,
-) -> None:
-    """Keep results with the kit. This is for its maintainers.
-
-    Args:
-        what: a target, or one of: pages, audit, weights RUN…
-    """
+def main(what: tuple[str, ...], scope: Scope, paper: str, results: Path) -> None:
     match what:
         case ("pages",):
             record_pages()

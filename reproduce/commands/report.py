@@ -1,14 +1,8 @@
 """`reproduce report`: one HTML page from the measurements that exist."""
 
-from reproduce.commands.options import (
-    RESULTS,
-    Device,
-    Executor,
-    Flat,
-    Results,
-    Scope,
-    make_writable,
-)
+from pathlib import Path
+
+from reproduce.commands.options import Scope, make_writable
 from reproduce.measures import store
 from reproduce.output.report import write_report
 from reproduce.papers.catalogue import TARGETS
@@ -17,16 +11,7 @@ from reproduce.runner.machine import Machine
 from reproduce.runner.wanted import in_turn
 
 
-def main(
-    scope: Flat[Scope],
-    device: Device = "auto",
-    executor: Executor = "local",
-    results: Results = RESULTS,
-) -> None:
-    """Write one HTML page of your results and the recorded ones. Nothing is trained.
-
-    The page says what the rest would cost on this device.
-    """
+def main(scope: Scope, device: str, executor: str, results: Path) -> None:
     request = scope.request()
     make_writable(results)
     machine = Machine.parse(device=device, executor=executor, results=results)

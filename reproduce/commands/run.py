@@ -2,18 +2,7 @@
 
 from pathlib import Path
 
-from reproduce.commands.options import (
-    RESULTS,
-    Flat,
-    InstallQt,
-    Paper,
-    Precision,
-    Results,
-    Scope,
-    Where,
-    make_writable,
-    stop_for,
-)
+from reproduce.commands.options import Scope, Where, make_writable, stop_for
 from reproduce.measures import store
 from reproduce.model.request import Request
 from reproduce.model.target import Target
@@ -36,22 +25,15 @@ def show(targets: list[Target], request: Request, results: Path) -> list[str]:
 
 
 def main(
-    target: tuple[str, ...],
-    /,
-    *,
-    scope: Flat[Scope],
-    where: Flat[Where],
-    paper: Paper = "",
-    precision: Precision = "auto",
-    install_qt: InstallQt = False,
-    results: Results = RESULTS,
+    target: str,
+    scope: Scope,
+    where: Where,
+    paper: str,
+    precision: str,
+    install_qt: bool,
+    results: Path,
 ) -> None:
-    """Train what is missing, measure, and print a table or figure beside the paper's.
-
-    Args:
-        target: such as table2, figure5, controls or all; `reproduce list` shows every one
-    """
-    request, targets = scope.request(), select(" ".join(target), paper)
+    request, targets = scope.request(), select(target, paper)
     require_games(targets, request)
     machine = where.machine(results, precision)
     request = machine.with_precision(request)

@@ -4,23 +4,19 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Annotated
 
 import pandas as pd
-import tyro
-from tyro.conf import arg
 
-from analysis.files import read_file, stop, write_atomically
+from analysis.files import read_file, write_atomically
 from analysis.output.text import for_csv
 from analysis.scoring.write_up import WriteUp
-from reproduce.commands.options import RESULTS, Flat, Results, Where, make_writable, stop_for
+from reproduce.commands.options import SweepOptions, make_writable, stop_for
 from reproduce.measures import store
 from reproduce.model.jobs import Job, Measurement, Run, short_digest, unfinished
-from reproduce.model.request import SCALES, Request, parse_seeds
+from reproduce.model.request import parse_seeds
 from reproduce.model.target import runs_of
 from reproduce.output.gather import gather
 from reproduce.output.sweep import needs_of, task_label, write_up_of
@@ -64,35 +60,6 @@ def write_sweep(write_up: WriteUp, cells: Cells, stem: Path) -> None:
     print(f"Written to {stem.parent}: {', '.join(file.name for file in files)}")
 
 
-@dataclass(frozen=True)
-class Options:
-    """Train some scripts with every combination of some flags' values, and compare them.
-
-    reproduce sweep ppo_cssc_gym --env-id Acrobot-v1 --cssc-coef 0 0.01 0.1 --seeds 5
-
-    A script may have a name, and in quotes flags of its own:
-
-    reproduce sweep "PPO=ppo_cssc --cssc-coef 0" CSSC=ppo_cssc mine.py --env-id starpilot bossfight
-    """
-
-    where: Flat[Where]
-    seeds: str = ""
-    """how many seeds, or which, such as 4-5; by default the scale's, or else 3"""
-    scale: Annotated[str, arg(help=f"take the settings of one of {', '.join(SCALES)}")] = ""
-    budget: str = ""
-    """the fraction of the scale's steps to train for"""
-    recorded: bool = True
-    """use the runs that are recorded with the kit, where their code and settings are the same"""
-    name: str = ""
-    """of the tables and figures; by default the last script's"""
-    results: Results = RESULTS
-
-    def request(self) -> Request | None:
-        if self.budget and not self.scale:
-            stop("--budget is a fraction of a scale's steps: give --scale, or --total-timesteps")
-        return Request.parse(self.scale, budget=self.budget) if self.scale else None
-
-
 def is_of(job: Job, entries: Sequence[Entry]) -> bool:
     runs = [job] if isinstance(job, Run) else job.after
     return any(run.script is entry.script for run in runs for entry in entries)
@@ -119,10 +86,8 @@ def train(
 
 def main(words: list[str], only_plan: bool = False) -> None:
     """`words` are the scripts, and then their flags and the sweep's options in any order."""
-    parse = partial(tyro.cli, Options, prog="reproduce sweep SCRIPT… [their flags]")
-    if not (scripts := list(takewhile(lambda word: not word.startswith("-"), words))):
-        parse(args=["--help"])
-    options, flags = parse(args=words[len(scripts) :], return_unknown_args=True)
+    scripts = list(takewhile(lambda word: not word.startswith("-"), words))
+    options, flags = SweepOptions.parse(words[len(scripts) :])
     results, scale, entries = options.results.resolve(), options.request(), read_entries(scripts)
     machine, recorded = options.where.machine(results), store.RECORDED if options.recorded else None
     cells = cells_of(entries, flags, parse_seeds(options.seeds), scale)

@@ -33,11 +33,18 @@ class Run:
     inputs: tuple[str, ...] = ()  # Digests of what else it rests on: a sweep's experts and tasks.
     copy: Script | None = None  # The edited copy that trains it, if it is not one of our scripts.
     stated: dict[str, Any] = field(default_factory=dict)  # The flags that its declaration gives.
+    precision: str = "float32"  # Its scale's. `args` takes it in runner/precision.py, if it can.
 
     @classmethod
-    def of(cls, args_class: Any, after: tuple["Run", ...] = (), **flags: Any) -> "Run":
+    def of(
+        cls,
+        args_class: Any,
+        after: tuple["Run", ...] = (),
+        precision: str = "float32",
+        **flags: Any,
+    ) -> "Run":
         """How a target declares a run."""
-        return cls(args_class(**flags), after, stated=flags)
+        return cls(args_class(**flags), after, stated=flags, precision=precision)
 
     @property
     def algorithm(self) -> str:

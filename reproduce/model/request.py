@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from decimal import Decimal
 from difflib import get_close_matches
 
-from algos.rainbow_cssc import resolve_env_id
 from analysis.files import stop
 
 SCALES = ("smoke", "quick", "mini", "core", "paper")
@@ -63,6 +62,8 @@ def parse_budget(text: str) -> float:
 
 def parse_games(text: str) -> tuple[str, ...]:
     """EnvPool ids. A Procgen game named without a mode stands for both."""
+    from algos.rainbow_cssc import resolve_env_id  # Only now, since it imports PyTorch.
+
     ids = set()
     for name in filter(str.strip, re.split("[,;]", text)):
         ids.add(env_id := resolve_env_id(name))
@@ -81,9 +82,8 @@ class Request:
     only_games: tuple[str, ...] = ()
     only_seeds: tuple[int, ...] = ()
     budget: float = 1.0
-    bfloat16: bool = False  # For the repetitions with the small encoder that have not begun.
-    bfloat16_everywhere: bool = False  # For those with any other encoder too.
-    only_float32: bool = False  # Even for those that began in bfloat16.
+    precision: str = "auto"  # Of the pixel seeds that have not begun; auto is the scale's.
+    has_bfloat16: bool = False  # Without such hardware, auto is float32.
     recorded: bool = False  # Name the runs as they were recorded, whatever was edited since.
 
     @classmethod

@@ -64,7 +64,6 @@ class Script:
     has_replay: bool = True  # Otherwise it learns from rollouts, and has no warm-up.
     saves_states: bool = False
     switches: tuple[str, ...] = ()  # The flags that make another kind of run when they are on.
-    fast_paths: tuple[str, ...] = ()  # The flags that change only its speed.
 
     # What names its runs. A name leaves out the flags that are off, and those at these values,
     # which the script had before they were flags.
@@ -126,7 +125,6 @@ def procgen_levels(args: Any) -> range:
 
 
 ATOMS = {"n_atoms": 51, "v_min": -10, "v_max": 10}
-FAST_PATHS = ("compile",)
 
 RECORDS = [
     Script(
@@ -156,7 +154,6 @@ RECORDS = [
         levels=lambda args: () if args.level is None else (args.level,),
         saves_states=True,
         switches=("full_bfloat16",),
-        fast_paths=FAST_PATHS,
         omitted=ATOMS,
     ),
     Script(
@@ -166,7 +163,6 @@ RECORDS = [
         family="distillation",
         teacher="rainbow_expert",
         switches=("full_bfloat16",),
-        fast_paths=FAST_PATHS,
         omitted={"num_envs": 1},
     ),
     Script(
@@ -179,7 +175,6 @@ RECORDS = [
         tests_itself=True,
         saves_states=True,
         switches=("shuffle_behaviours", "full_bfloat16"),
-        fast_paths=FAST_PATHS,
         omitted=ATOMS | {"tau": 1.0, "prioritized_replay_eps": 1e-10},
     ),
     Script(
@@ -192,7 +187,6 @@ RECORDS = [
         tests_itself=True,
         has_replay=False,
         switches=("norm_reward", "full_bfloat16"),
-        fast_paths=FAST_PATHS,
         omitted={"norm_adv": True, "clip_vloss": True},
     ),
     Script(ppo_cssc_gym, world="gymnasium", role="agent", family="PPO", has_replay=False),

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from reproduce.runner import hardware
+from reproduce.runner.hardware import cpu_name
 
 ROOT = Path(__file__).parents[2]
 
@@ -24,10 +24,10 @@ def git_commit() -> str | None:
     return os.environ.get("GIT_COMMIT") or None
 
 
-def this_attempt(threads: int, cuda: bool) -> dict[str, Any]:
-    gpu = next((card.name for card in hardware.cards()), "a GPU") if cuda else None
-    used = {"cpu": hardware.cpu_name(), "gpu": gpu, "threads": threads}
-    return {"git_commit": git_commit(), "hardware": used}
+def last_saved(folder: Path) -> list[int]:
+    """It changes whenever the run in this folder saves."""
+    saves = [folder / "checkpoint.pt", folder / "result.json"]
+    return [each.stat().st_mtime_ns for each in saves if each.exists()]
 
 
 def write(file: Path, attempts: list[dict[str, Any]]) -> None:
@@ -37,21 +37,17 @@ def write(file: Path, attempts: list[dict[str, Any]]) -> None:
 
 
 @contextmanager
-def recorded(file: Path, threads: int, cuda: bool) -> Iterator[None]:
+def recorded(file: Path, threads: int, gpu: str | None) -> Iterator[None]:
     """Add an attempt to this file of a run's folder, and take it out again if it saves nothing."""
-
-    def last_saved() -> list[int]:
-        saves = [file.with_name("checkpoint.pt"), file.with_name("result.json")]
-        return [each.stat().st_mtime_ns for each in saves if each.exists()]
-
+    hardware = {"cpu": cpu_name(), "gpu": gpu, "threads": threads}
     file.parent.mkdir(parents=True, exist_ok=True)
-    before, earlier = last_saved(), []
+    before, earlier = last_saved(file.parent), []
     if before:  # Without a checkpoint, the run starts afresh.
         with suppress(FileNotFoundError, ValueError):
             earlier = json.loads(file.read_bytes())["attempts"]
-    write(file, [*earlier, this_attempt(threads, cuda)])
+    write(file, [*earlier, {"git_commit": git_commit(), "hardware": hardware}])
     yield
-    if last_saved() != before:
+    if last_saved(file.parent) != before:
         return
     if earlier:
         write(file, earlier)

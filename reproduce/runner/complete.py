@@ -1,4 +1,4 @@
-"""Brings some measurements up to date: trains what is missing, and remakes what is unsound."""
+"""Brings measurements up to date: trains what is missing, and remakes the damaged and stale."""
 
 import sys
 from collections.abc import Sequence
@@ -13,7 +13,6 @@ from reproduce.runner.cost import reads_log
 from reproduce.runner.execute import execute
 from reproduce.runner.machine import Machine
 from reproduce.runner.plan import cost_here
-from reproduce.runner.precision import without_bfloat16
 from reproduce.runner.resume import require_own_code, take_over
 from reproduce.runner.wanted import to_remake
 
@@ -21,12 +20,12 @@ from reproduce.runner.wanted import to_remake
 def read_logs(wanted: Sequence[Measurement], results: Path) -> None:
     """Make these measurements here: it takes less time than starting a process for each."""
     for job in {job.name: job for job in filter(reads_log, wanted)}.values():
-        mark, folders = job.mark(results), [run.folder(results) for run in job.after]
-        if not has_its_runs(job, results) or (mark.exists() and not fault(job, results)):
+        result, folders = job.mark(results), [run.folder(results) for run in job.after]
+        if not has_its_runs(job, results) or (result.exists() and not fault(job, results)):
             continue
         if all((folder / "episodes.csv").exists() and not damage(folder) for folder in folders):
-            store.set_aside(mark)
-            store.measure(job.function, folders, job.options, mark, cuda=False)
+            store.set_aside(result)
+            store.measure(job.function, folders, job.options, result, cuda=False)
 
 
 def complete(
@@ -42,8 +41,6 @@ def complete(
                 print(f"{reason}, so it is measured again", file=sys.stderr)
                 store.set_aside(job.mark(results))
     jobs, failures = unfinished(wanted, results), list[str]()
-    if not machine.can_run_bfloat16:
-        jobs, failures = without_bfloat16(jobs)
     with store.locked(results):
         for run in jobs:
             if isinstance(run, Run):
@@ -53,6 +50,11 @@ def complete(
             cost = f"{cost_here(jobs, machine)} Logs: {results / 'logs'}"
             print(fill(cost, 100, break_long_words=False, break_on_hyphens=False), file=sys.stderr)
         failures += execute(processes, results, machine, install_qt)
+    if any("--full-bfloat16 needs hardware" in failure for failure in failures):
+        failures.append(
+            "a seed that began in bfloat16 must finish on hardware that has it. "
+            "PRECISION=float32 trains all of its arms again in float32"
+        )
     with store.locked(results):
         read_logs(wanted, results)
     return failures

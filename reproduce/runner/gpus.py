@@ -1,74 +1,70 @@
-"""The GPUs that a machine shows, and why PyTorch cannot use them if it cannot."""
+"""The GPUs that PyTorch can compute on. A child process tries them, so its caller holds none."""
 
+import json
 import os
-import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-import torch
-
-from reproduce.runner.hardware import cards, named_gpus
-
-# By the major version of the CUDA in PyTorch's build. From NVIDIA's compatibility tables.
-OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
-OTHER_BUILD = "install PyTorch's CUDA 12.6 build, as docs/gpus.md shows"
+# CUDA would number the fastest card first, unlike nvidia-smi, Docker and Slurm.
+ORDER = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 DRIVER_NODE = Path("/dev/nvidiactl")
+PROBE = """
+import json, torch
+torch.cuda.init()
+found = []
+for index in range(torch.cuda.device_count()):
+    torch.ones(1, device=index).sum().item()  # A build may see a card, and have no code for it.
+    card = torch.cuda.get_device_properties(index)
+    found.append([card.name, card.total_memory // 2**20, card.major >= 8])
+print(json.dumps(found))
+"""
 
 
-def visible() -> tuple[str, ...]:
-    """Those that PyTorch sees, as CUDA_VISIBLE_DEVICES names them."""
-    count = torch.cuda.device_count()
-    return named_gpus()[:count] or tuple(map(str, range(count)))
+class Gpu(NamedTuple):
+    id: str  # As CUDA_VISIBLE_DEVICES names it.
+    name: str
+    memory_mb: int
+    has_bfloat16: bool
 
 
-def smallest_memory_mb() -> int:
-    each = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
-    return min(int(card.total_memory) for card in each) // 2**20
+class NoGpu(Exception):
+    """Its message is PyTorch's reason."""
 
 
-def has_code_for(capability: tuple[int, int]) -> bool:
-    """Machine code runs on later cards of its generation, and portable code on all later ones."""
-    for kind, major, minor in re.findall(r"(\w+)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list())):
-        built = int(major), int(minor)
-        if built <= capability and (kind == "compute" or built[0] == capability[0]):
-            return True
-    return False
+def probe(environment: Mapping[str, str]) -> list[Gpu]:
+    """Those that a process with this environment computes on."""
+    ask = [sys.executable, "-P", "-c", PROBE]
+    answer = subprocess.run(ask, capture_output=True, text=True, env={**ORDER, **environment})
+    if answer.returncode:
+        errors = [line for line in answer.stderr.splitlines() if "Error: " in line]
+        cause = errors[-1].partition("Error: ")[2] if errors else f"status {answer.returncode}"
+        raise NoGpu(f"PyTorch cannot use a GPU here ({cause})")
+    found = json.loads(answer.stdout.splitlines()[-1])
+    ids = environment.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
+    return [Gpu(ids[index] if ids else str(index), *card) for index, card in enumerate(found)]
 
 
-def unsupported_card() -> str | None:
-    for index in range(torch.cuda.device_count()):
-        major, minor = torch.cuda.get_device_capability(index)
-        if not has_code_for((major, minor)):
-            remedy = OTHER_BUILD if major < 8 else "install a build of PyTorch for a later CUDA"
-            return (
-                f"PyTorch {torch.__version__} has no code for a {torch.cuda.get_device_name(index)}"
-                f", of compute capability {major}.{minor}: {remedy}"
-            )
-    return None
+def nvidia_smi(column: str, *options: str) -> list[str]:
+    """A line for each card."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    ask = ["nvidia-smi", f"--query-gpu={column}", "--format=csv,noheader", *options]
+    answer = subprocess.run(ask, capture_output=True, text=True)
+    return [] if answer.returncode else answer.stdout.splitlines()
 
 
-def trouble() -> str | None:
-    """None if PyTorch can use the GPUs, or the machine shows none, or the user has hidden them."""
-    if torch.cuda.is_available():  # That is true even of a card that no kernel can run on.
-        if any(card.compute_mode == "Prohibited" for card in cards()):
-            return "a GPU's compute mode is Prohibited: leave it out of CUDA_VISIBLE_DEVICES"
-        return unsupported_card()
+def is_shown() -> bool:
+    """Whether the machine has a GPU that the user has not hidden, be it usable or not."""
     if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1", "NoDevFiles"):
-        return None
-    if not (shown := cards()):
-        if not DRIVER_NODE.exists():
-            return None
-        return "NVIDIA's driver is loaded, but nvidia-smi lists no GPU: see what nvidia-smi says"
-    name, driver, build = shown[0].name, shown[0].driver, f"PyTorch {torch.__version__}"
-    if not torch.version.cuda:
-        return f"this machine has a {name}, but {build} is a CPU build: see docs/gpus.md"
-    needed = OLDEST_DRIVERS.get(int(torch.version.cuda.partition(".")[0]), 0)
-    if (found := int(driver.partition(".")[0])) < needed:
-        other = f", or {OTHER_BUILD}" if found >= OLDEST_DRIVERS[12] else ""
-        return (
-            f"driver {driver} is too old for {build}, whose CUDA {torch.version.cuda} needs "
-            f"{needed} or later: upgrade the driver{other}"
-        )
-    return (
-        f"nvidia-smi shows a {name}, but {build} cannot reach it: check CUDA_VISIBLE_DEVICES, "
-        "and in a container the NVIDIA Container Toolkit"
-    )
+        return False
+    return DRIVER_NODE.exists() or bool(nvidia_smi("name"))
+
+
+def is_exclusive(gpus: list[Gpu]) -> bool:
+    """Whether one of these admits only one process at a time."""
+    ids = ",".join(gpu.id for gpu in gpus)
+    return "Exclusive_Process" in nvidia_smi("compute_mode", f"--id={ids}")

@@ -1,45 +1,10 @@
-"""The processor and the GPUs of this machine. Workers ask too, so this imports no PyTorch."""
+"""This machine's processor, and the memory that a command may use."""
 
 import os
 import platform
 import re
-import shutil
-import subprocess
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
-
-
-class Card(NamedTuple):
-    """As nvidia-smi describes it."""
-
-    number: str
-    uuid: str
-    name: str
-    driver: str
-    compute_mode: str
-
-
-def cards() -> list[Card]:
-    """Those that CUDA_VISIBLE_DEVICES names; or all, if it names none of them."""
-    if not shutil.which("nvidia-smi"):
-        return []
-    columns = "--query-gpu=index,uuid,name,driver_version,compute_mode"
-    ask = ["nvidia-smi", columns, "--format=csv,noheader"]
-    lines = subprocess.run(ask, capture_output=True, text=True).stdout.splitlines()
-    found = [Card(*line.split(", ")) for line in lines if line.count(", ") == 4]
-    named = named_gpus()
-    # A UUID may be cut short.
-    own = [card for card in found if card.number in named or card.uuid.startswith(named)]
-    return own or found
-
-
-def named_gpus() -> tuple[str, ...]:
-    return tuple(os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split())
-
-
-def is_exclusive() -> bool:
-    """Whether a GPU admits only one process at a time."""
-    return any(card.compute_mode == "Exclusive_Process" for card in cards())
 
 
 def cpu_name() -> str:
@@ -47,3 +12,23 @@ def cpu_name() -> str:
         if found := re.search(r"model name\s*: (.*)", file.read_text()):
             return found[1]
     return platform.machine()
+
+
+def cgroup_limits(root: Path) -> Iterator[int]:
+    """Bytes, for this process's control group and each that encloses it, in either version."""
+    for listing in root.glob("proc/self/cgroup"):
+        for line in listing.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            top, own = root / "sys/fs/cgroup" / controllers, Path(group.lstrip("/"))
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for file in (top / folder / name for folder in (own, *own.parents)):
+                if os.access(file, os.R_OK) and (limit := file.read_text().strip()).isdecimal():
+                    yield int(limit)
+
+
+def memory_mb(root: Path = Path("/")) -> int:
+    """Within the limits of a container or a Slurm allocation."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = min([physical, *cgroup_limits(root)]) // 2**20
+    per_cpu = int(os.getenv("SLURM_MEM_PER_CPU", 0)) * int(os.getenv("SLURM_CPUS_ON_NODE", 1))
+    return min(limit, int(os.getenv("SLURM_MEM_PER_NODE", per_cpu)) or limit)

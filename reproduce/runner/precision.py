@@ -1,8 +1,7 @@
-"""The precision that each repetition on pixels trains in: one for all of its arms.
+"""The precision of each repetition on pixels: a seed on a Procgen game, or on all of Atari.
 
-A repetition is a seed on a Procgen game, or on Atari, where one student spans the games. It keeps
-the precision that it began in, so a results folder can move between machines with and without
-bfloat16.
+A scale's row states it, and PRECISION overrides that. A repetition that has begun keeps its own,
+so all its arms have one precision, even if the results folder moves between machines.
 """
 
 import copy
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from analysis.runs.play import is_atari
 from reproduce.model.jobs import Job, Measurement, Run, in_order, unfinished
-from reproduce.model.request import Request, game_name
+from reproduce.model.request import Request
 
 
 @cache
@@ -27,42 +26,32 @@ def measured_in_bfloat16(job: Measurement) -> Measurement:
     return replace(job, after=tuple(map(run_in_bfloat16, job.after)))
 
 
-def is_trained(jobs: list[Measurement], results: Path) -> bool:
-    return not any(isinstance(job, Run) for job in unfinished(jobs, results))
-
-
-def has_results(jobs: list[Measurement], results: Path) -> bool:
-    return any(job.mark(results).exists() for job in in_order(jobs))
-
-
-def has_checkpoint(jobs: list[Measurement], results: Path) -> bool:
-    runs = [job for job in in_order(jobs) if isinstance(job, Run)]
-    return any((run.folder(results) / "checkpoint.pt").exists() for run in runs)
-
-
-def is_small(jobs: list[Measurement]) -> bool:
-    """The small encoder is known to learn in bfloat16. A student takes its experts' encoder."""
-    runs = [job for job in in_order(jobs) if isinstance(job, Run) and not job.after]
-    return all(run.args.encoder == "small" for run in runs)
-
-
-def takes_bfloat16(plain: list[Measurement], request: Request, results: Path) -> bool:
-    asked = request.bfloat16 if is_small(plain) else request.bfloat16_everywhere
-    if not results.is_dir():
-        return asked
-    lower = [measured_in_bfloat16(job) for job in plain]
-    if is_trained(lower, results):
-        return True
-    if request.only_float32 or has_results(plain, results):
-        return False
-    if has_results(lower, results):
-        return True
-    return asked and not has_checkpoint(plain, results)
-
-
 def repetition(job: Job) -> tuple[str, int]:
     run = job if isinstance(job, Run) else job.after[0]
     return "Atari" if is_atari(str(run.env_id)) else str(run.env_id), run.args.seed
+
+
+def has_begun(jobs: list[Measurement], results: Path) -> bool:
+    files = [job.mark(results) for job in in_order(jobs)]
+    return any(file.exists() or file.with_name("checkpoint.pt").exists() for file in files)
+
+
+def takes_bfloat16(plain: list[Measurement], request: Request, results: Path) -> bool:
+    lower = [measured_in_bfloat16(job) for job in plain] if results.is_dir() else []
+    if has_begun(lower, results):
+        # Only PRECISION=float32 starts it again, and not once it is fully trained.
+        if not any(isinstance(job, Run) for job in unfinished(lower, results)):
+            return True
+        return request.precision != "float32" and not has_begun(plain, results)
+    if request.precision == "auto":
+        # A student follows its experts.
+        stated = {
+            job.precision for job in in_order(plain) if isinstance(job, Run) and not job.after
+        }
+        wanted = request.has_bfloat16 and stated == {"bfloat16"}
+    else:
+        wanted = request.precision == "bfloat16"
+    return wanted and not has_begun(plain, results)
 
 
 def settle(jobs: list[Measurement], request: Request, results: Path) -> list[Measurement]:
@@ -75,21 +64,3 @@ def settle(jobs: list[Measurement], request: Request, results: Path) -> list[Mea
         if takes_bfloat16(own, request, results):
             lower.update(own)
     return [measured_in_bfloat16(job) if job in lower else job for job in jobs]
-
-
-def without_bfloat16(jobs: list[Job]) -> tuple[list[Job], list[str]]:
-    """Those of the ordered `jobs` that a machine without bfloat16 can run, and why not the rest."""
-    possible, waiting, messages = [], set(), []
-    for job in jobs:
-        in_bfloat16 = isinstance(job, Run) and "full_bfloat16" in job.switches
-        if in_bfloat16 or any(run.name in waiting for run in job.after):
-            waiting.add(job.name)
-            env_id, seed = repetition(job)
-            messages.append(
-                f"seed {seed} on {game_name(env_id)} began in bfloat16, which cannot run here. "
-                "Finish it on a machine that has it, or set PRECISION=float32 to train all of its "
-                "arms again in float32"
-            )
-        else:
-            possible.append(job)
-    return possible, list(dict.fromkeys(messages))

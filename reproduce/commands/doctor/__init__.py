@@ -1,1 +1,1 @@
-"""`make doctor`: checks a machine, and measures what the runner should use on it."""
+"""`make doctor`: checks a machine and reports its speeds. It tunes nothing."""

@@ -1,167 +1,142 @@
-"""One real run with some fast paths: whether it acts and learns as it would without, and its speed.
+"""One short training of one script, timed, with one update checked against the CPU in float32.
 
-The reference is the script's own function on a float32 copy of its networks, with no fast path.
+python -m reproduce.commands.doctor.trial SCRIPT FOLDER [cuda] [full_bfloat16] [compile]
 """
 
 import copy
+import fcntl
+import importlib
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
-from unittest import mock
+from tempfile import TemporaryDirectory
+from types import ModuleType
+from typing import Any
+from unittest.mock import patch
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from analysis.files import stop
 
-COMPARISONS = 5  # Of updates, and of acting. A CUDA graph is not replayed on its first calls.
+CHECKED_UPDATE = 5  # A CUDA graph is not replayed on its first calls.
 SECONDS = 2.0  # That are timed, at least.
-CONTEXT_MB = 600  # An allowance for what a process takes of a GPU beside its tensors.
-# Relative errors. A GPU convolves in TF32, so they are wide.
-FLOAT32 = {"loss": 0.01, "gradient": 0.05, "acting": 0.05}
-BFLOAT16 = {"loss": 0.03, "gradient": 0.25, "acting": 0.25}
+# Relative errors of the loss and the gradient. A GPU convolves in TF32, so they are wide.
+FLOAT32, BFLOAT16 = (0.01, 0.05), (0.03, 0.25)
+
+GAME = {"env_id": "BigfishEasy-v0"}
+EARLY = {"learning_starts": 256, "buffer_size": 20_000}
+SMALL = {"num_envs": 32, "batch_size": 64, "train_frequency": 32}
+# For each script: its settings, and what a CPU takes in place of the papers' network.
+CASES: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "c51_pendulum_madelon": ({"eval_frequency": 0}, {}),
+    "distill_pendulum_madelon": ({"eval_frequency": 0}, {}),
+    "ppo_cssc_gym": ({}, {}),
+    "distill_gym": ({}, {}),
+    "rainbow_expert": (GAME | EARLY, SMALL | {"encoder": "small"}),
+    "distill_amn": (EARLY, SMALL),
+    "rainbow_cssc": (GAME | EARLY | {"eval_frequency": 0}, SMALL | {"encoder": "small"}),
+    "ppo_cssc": (GAME | {"eval_frequency": 0}, {"encoder": "small", "num_steps": 32}),
+}
+# For each student: the script of its experts, which train for a few updates.
+BRIEF = {"total_timesteps": 512, "final_episodes": 0}
+EXPERTS: dict[str, tuple[str, dict[str, Any]]] = {
+    "distill_pendulum_madelon": ("c51_pendulum_madelon", {"total_timesteps": 600}),
+    "distill_gym": ("ppo_cssc_gym", BRIEF),
+    "distill_amn": ("rainbow_expert", BRIEF | {"learning_starts": 448}),
+}
 
 
-class Trial(NamedTuple):
-    seconds: float  # For each agent step.
-    forward: float  # Seconds for each frame of a batch.
-    gpu_mb: int
+def short_run(name: str, folder: Path, **changes: Any) -> tuple[ModuleType, Any]:
+    """A script and its `Args`. A student's expert is trained first."""
+    script, cuda = importlib.import_module(f"algos.{name}"), changes.get("cuda", False)
+    settings, on_a_cpu = CASES[name]
+    settings = settings | ({} if cuda else on_a_cpu) | {"cuda": cuda, "run_dir": folder / name}
+    if name in EXPERTS:
+        teacher, brief = EXPERTS[name]
+        module, args = short_run(teacher, folder, cuda=cuda, **brief)
+        settings["experts"] = (module.train(args),)
+    return script, script.Args(**settings | changes)
 
 
-class Finished(Exception):
-    """Ends the run, with its Trial as the argument."""
+def loss_and_gradient(losses: Callable, inputs: tuple[Any, ...]) -> tuple[Tensor, Tensor]:
+    modules = nn.ModuleList(each for each in tree_leaves(inputs) if isinstance(each, nn.Module))
+    weights = [weight for weight in modules.parameters() if weight.requires_grad]
+    loss, _ = losses(*inputs)
+    gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+    return loss.detach().cpu(), torch.cat([each.flatten().float().cpu() for each in gradients])
 
 
-def now() -> float:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return time.perf_counter()
+def check_update(fast: Callable, plain: Callable, inputs: tuple[Any, ...], bfloat16: bool) -> None:
+    on_cpu = tree_map_only(
+        Tensor, lambda x: x.cpu().float() if x.is_floating_point() else x.cpu(), inputs
+    )
+    on_cpu = tree_map_only(nn.Module, lambda module: copy.deepcopy(module).cpu().float(), on_cpu)
+    loss, gradient = loss_and_gradient(fast, inputs)
+    right_loss, right_gradient = loss_and_gradient(plain, on_cpu)
+    errors = {
+        "loss": (loss - right_loss).abs() / right_loss.abs().clamp(min=0.1),  # It can be near 0.
+        "gradient": (gradient - right_gradient).norm() / right_gradient.norm(),
+    }
+    for (what, error), most in zip(errors.items(), BFLOAT16 if bfloat16 else FLOAT32, strict=True):
+        if not error <= most:
+            stop(f"its {what} is {error:.0%} off the CPU's in float32, where {most:.0%} is allowed")
 
 
-def train(args: Any) -> None:
-    sys.modules[type(args).__module__].train(args)
+def checking(maybe_compile: Callable) -> Callable:
+    """Stands in for a pixel script's `maybe_compile`, through which its losses pass."""
+
+    def wrap(plain: Callable, run: Any) -> Callable:
+        fast, calls = maybe_compile(plain, run), count(1)
+
+        def losses(*inputs: Any) -> Any:
+            if next(calls) == CHECKED_UPDATE:
+                check_update(fast, plain, inputs, run.args.full_bfloat16)
+            return fast(*inputs)
+
+        return losses if getattr(plain, "__name__", "").endswith("_losses") else fast
+
+    return wrap
 
 
-def gradient_of(weights: Iterable[Tensor]) -> Tensor:
-    return torch.cat([weight.grad.flatten() for weight in weights if weight.grad is not None])
+def steps_per_second(script: ModuleType, args: Any, lock: Path) -> float:
+    """Train until it is warm, and then time it. Trials that share `lock` are timed in turn."""
+    updates: list[None] = []
+    readings: list[tuple[int, float]] = []  # Of the step and the clock.
+    end_iteration = script.Run.end_iteration
 
+    def read_clock(run: Any) -> None:
+        end_iteration(run)
+        if len(updates) > 2 * CHECKED_UPDATE:
+            if not readings:
+                fcntl.flock(turn, fcntl.LOCK_EX)
+            readings.append((run.step, time.perf_counter()))
+            if readings[-1][1] - readings[0][1] > SECONDS:
+                raise StopIteration
 
-@torch.no_grad()
-def forward_seconds(network: nn.Module, batch: Any) -> float:
-    tensors = [leaf for leaf in tree_leaves(batch) if isinstance(leaf, Tensor)]
-    frames = next(tensor for tensor in tensors if tensor.dtype == torch.uint8)
-    network(frames)
-    started = now()
-    for _ in range(3):
-        network(frames)
-    return (now() - started) / (3 * len(frames))
-
-
-class Watcher:
-    """Stands between a script and its fast paths: it compares them at first, and then times it."""
-
-    def __init__(self, tolerances: dict[str, float], barrier: Any) -> None:
-        self.tolerances, self.barrier = tolerances, barrier
-        self.run: Any = None
-        self.updates = self.actions = self.last_step = 0
-        self.start: tuple[int, float] | None = None  # The step and the time at which timing began.
-
-    def compare(self, what: str, ours: Tensor, expected: Tensor, size: Tensor) -> None:
-        error = (ours.cpu() - expected.cpu()).norm() / size.cpu()
-        if not error <= (most := self.tolerances[what]):
-            stop(f"its {what} is off by {error:.0%}, where {most:.0%} is allowed")
-
-    def compare_acting(self, fast: Callable[..., Tensor], plain: Any, like: np.ndarray) -> None:
-        """On noise, since a game's frames are so alike that a stale output would pass."""
-        noise = np.empty_like(like)
-        noise[:] = np.random.default_rng(self.actions).integers(256, size=like.shape)
-        frames, plain = torch.from_numpy(noise).to(self.run.device), copy.deepcopy(plain)
-        network = (plain if isinstance(plain, nn.Module) else plain.__self__).float()
-        expected = plain(frames)
-        for weight in network.parameters():
-            weight.zero_()
-        # Log-probabilities are large even with no weights, so only the rest counts as their size.
-        self.compare("acting", fast(noise), expected, (expected - plain(frames)).norm())
-
-    def compare_update(self, fast: Callable[..., Any], plain: Any, inputs: tuple[Any, ...]) -> None:
-        copies = [copy.deepcopy(x).float() if isinstance(x, nn.Module) else x for x in inputs]
-        networks = nn.ModuleList(each for each in copies if isinstance(each, nn.Module))
-        optimizer = self.run.parts["optimizer"]
-        optimizer.zero_grad()
-        (loss := fast(*inputs).loss).backward()
-        (expected := plain(*copies).loss).backward()
-        self.compare("loss", loss, expected, expected.abs().clamp(min=0.1))  # It can be near 0.
-        gradient = gradient_of(optimizer.param_groups[0]["params"])
-        expected = gradient_of(networks.parameters())
-        self.compare("gradient", gradient, expected, expected.norm())
-
-    def read_clock(self, inputs: tuple[Any, ...]) -> None:
-        step, cuda = self.run.step, self.run.device.type == "cuda"
-        if not self.start:
-            if cuda:  # Forget what the comparisons took.
-                torch.cuda.empty_cache()
-                torch.cuda.reset_peak_memory_stats()
-            if self.barrier:
-                self.barrier.wait(timeout=300)
-            self.start = step, now()
-        elif time.perf_counter() - self.start[1] > SECONDS:
-            seconds = (now() - self.start[1]) / (step - self.start[0])
-            memory = CONTEXT_MB + torch.cuda.max_memory_reserved() // 2**20 if cuda else 0
-            forward = forward_seconds(inputs[0], inputs)
-            raise Finished(Trial(seconds, forward, memory))
-
-    def act(self, fast: Callable[..., Tensor], plain: Any, observations: np.ndarray) -> Tensor:
-        if self.updates and self.actions < COMPARISONS:  # The weights have changed by now.
-            self.actions += 1
-            self.compare_acting(fast, plain, observations)
-        return fast(observations)
-
-    def learn(self, fast: Callable[..., Any], plain: Any, *inputs: Any) -> Any:
-        # PPO's updates come in bursts, so the clock is read only at the first after a rollout.
-        has_played, self.last_step = self.run.step != self.last_step, self.run.step
-        if self.updates < COMPARISONS:
-            self.updates += 1
-            self.compare_update(fast, plain, inputs)
-        elif has_played and self.actions == COMPARISONS:
-            self.read_clock(inputs)
-        return fast(*inputs)
-
-    def stand_ins(self, script: Any) -> dict[str, Any]:
-        """For the script's functions that make its fast paths."""
-        own = dict(vars(script))
-
-        def on_arrays(function: Any, run: Any, *rest: Any) -> Any:
-            self.run = run
-            with mock.patch.object(script, "accelerate", own["accelerate"]):
-                return partial(self.act, own["on_arrays"](function, run, *rest), function)
-
-        def on_host(run: Any) -> Any:
-            self.run = run
-            return partial(self.act, own["on_host"](run), run.parts["network"])
-
-        def accelerate(losses: Any, *how: Any) -> Any:
-            return partial(self.learn, own["accelerate"](losses, *how), losses)
-
-        return {f.__name__: f for f in (on_arrays, on_host, accelerate) if f.__name__ in own}
-
-
-def trial(args: Any, flags: list[str], work: Path, barrier: Any = None) -> Trial:
-    """Stops if a fast path disagrees. Trials that share a `barrier` are timed together."""
-    script = sys.modules[type(args).__module__]
-    watcher = Watcher(BFLOAT16 if "full_bfloat16" in flags else FLOAT32, barrier)
     with (
-        tempfile.TemporaryDirectory(dir=work) as folder,
-        mock.patch.multiple(script, **watcher.stand_ins(script)),
+        lock.open("w") as turn,
+        register_optimizer_step_post_hook(lambda *_: updates.append(None)),
+        patch.object(script.Run, "end_iteration", read_clock),
+        suppress(StopIteration),
     ):
-        try:
-            train(replace(args, **dict.fromkeys(flags, True), run_dir=Path(folder)))
-        except Finished as finished:
-            return Trial(*finished.args[0])
-    raise RuntimeError("the run ended before it was timed")
+        script.train(args)
+    (first, began), (last, ended) = readings[0], readings[-1]
+    return (last - first) / (ended - began)
+
+
+def trial(name: str, shared: Path, switches: list[str]) -> float:
+    with TemporaryDirectory(dir=shared) as folder:
+        script, args = short_run(name, Path(folder), **dict.fromkeys(switches, True))
+        checked = checking(getattr(script, "maybe_compile", print))
+        with patch.object(script, "maybe_compile", checked, create=True):
+            return steps_per_second(script, args, shared / "lock")
+
+
+if __name__ == "__main__":
+    print(trial(sys.argv[1], Path(sys.argv[2]), sys.argv[3:]))

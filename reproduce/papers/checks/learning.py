@@ -76,7 +76,7 @@ def agent_runs(request: Request, seed: int) -> dict[str, Run]:
     def with_warm_up(full: int) -> Settings:
         return steps(full) | {"learning_starts": min(2_000, steps(full)["total_timesteps"] // 2)}
 
-    small: Settings = {"seed": seed, "encoder": "small"}
+    small: Settings = {"seed": seed, "encoder": "small", "precision": "bfloat16"}
     small["final_episodes"] = scale.episodes
     q_learning: Settings = small | {"num_envs": 4, "batch_size": 32, "train_frequency": 4}
     q_learning |= {"env_id": FRUITBOT, "target_network_frequency": 500}

@@ -118,9 +118,9 @@ def declare(suite: Suite, request: Request, env_id: str, method: str, seed: int)
     if suite.scaled_rewards:
         flags["norm_reward"] = True
     if suite.agent == "PPO":
-        return Run.of(ppo_cssc.Args, **flags)
+        return Run.of(ppo_cssc.Args, precision=row.precision, **flags)
     flags["learning_starts"] = min(flags.get("learning_starts", suite.warm_up), steps // 2)
-    return Run.of(rainbow_cssc.Args, **flags)
+    return Run.of(rainbow_cssc.Args, precision=row.precision, **flags)
 
 
 def side_by_side(

@@ -15,6 +15,7 @@ class Runs(NamedTuple):
     final_episodes: int | None = None  # Unlike the flag of that name, BUDGET cuts these too.
     evaluations: int = 100  # During a run on Procgen.
     note: str = ""  # What a reader of its tables has to know.
+    precision: str = "float32"  # Or bfloat16, where the hardware has it.
 
 
 SMALL_RAINBOW = {
@@ -36,6 +37,7 @@ ONE_LEVEL = Runs(
     flags=SMALL_RAINBOW | {"num_levels": 1, "start_level": 2, "eval_frequency": 50_000},
     final_episodes=128,
     note="Ours train on one level, which was chosen because it is learnt quickly on FruitBot.",
+    precision="bfloat16",
 )
 TEN_LEVELS = Runs(
     games=("Fruitbot",),
@@ -45,6 +47,7 @@ TEN_LEVELS = Runs(
     fresh_levels=True,
     final_episodes=512,
     evaluations=9,
+    precision="bfloat16",
 )
 
 
@@ -141,6 +144,7 @@ SCALES = {
             seeds=3,
             steps=500_000,
             flags=SMALL_RAINBOW | {"max_episode_steps": 27_000},
+            precision="bfloat16",
         ),
         ppo=MINI_PPO,
         components_mode="easy",

@@ -47,7 +47,8 @@ def expert(request: Request, game: str, level: int | None, seed: int) -> Run:
     flags = within_budget(request, own.expert, own.warm_up_parts)
     if level is not None:
         flags["level"] = level
-    return Run.of(rainbow_expert.Args, env_id=game, seed=seed, saved_states=own.states, **flags)
+    flags |= {"env_id": game, "seed": seed, "saved_states": own.states}
+    return Run.of(rainbow_expert.Args, precision=own.precision, **flags)
 
 
 @cache

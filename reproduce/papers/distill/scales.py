@@ -64,6 +64,7 @@ class Game(NamedTuple):
     unseen_levels: int = 100
     unseen_draws: int | None = None  # Episodes on random ones of those, in place of one on each.
     experts_play_unseen: bool = False
+    precision: str = "float32"  # Or bfloat16, where the hardware has it.
 
     def with_flags(self, expert: dict[str, Any], student: dict[str, Any]) -> "Game":
         return self._replace(expert={**self.expert, **expert}, student={**self.student, **student})
@@ -184,6 +185,7 @@ SMALL_FRUITBOT = Game(
     overlay_states=4,
     unseen_draws=128,
     experts_play_unseen=True,
+    precision="bfloat16",
 )
 SMALL_PROCGEN = SMALL_FRUITBOT.with_flags(
     expert={"total_timesteps": 400_000, "learning_rate": 1e-3, "exploration_steps": 200_000},
