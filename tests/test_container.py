@@ -48,6 +48,7 @@ def values(words, *flags):
 def test_only_the_chosen_gpus_are_passed_through(words, visible, expected, tmp_path):
     _, run = ask(tmp_path, *words, **({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}))
     assert values(run, "--gpus", "--device") == expected
+    assert ("NVIDIA_VISIBLE_DEVICES=void" in values(run, "--env")) == (not expected)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,7 @@ def test_the_results_are_mounted_and_written_as_the_caller(engine, mode, expecte
     assert "BASE=mine" in values(build, "--build-arg")
     assert values(run, "--userns", "--user") == expected
     assert values(run, "--volume") == [f"{tmp_path}/my $(results):/kit/results"]
-    assert "OMP_NUM_THREADS" in values(run, "--env")
+    assert {"OMP_NUM_THREADS", "NVIDIA_TF32_OVERRIDE", "COMPILE"} <= set(values(run, "--env"))
     assert run[-3:] == ["action-clusters", "make", "verify"]
 
 
@@ -77,8 +78,13 @@ def test_the_shell_works_in_the_checkout_and_shows_tensorboard_to_this_machine_a
     assert run[-3:] == ["action-clusters", "bash", "--norc"]
 
 
-def test_the_image_leaves_the_driver_to_the_wheels():
+def test_the_image_is_a_cuda_image_that_refuses_no_driver():
     """NVIDIA's bases refuse a driver that is older than their CUDA, unless that check is off."""
     words = (ROOT / "Dockerfile").read_text().split()
-    assert "BASE=ubuntu:24.04" in words
+    assert "BASE=nvidia/cuda:13.0.1-base-ubuntu24.04" in words
     assert {"NVIDIA_DISABLE_REQUIRE=true", "NVIDIA_DRIVER_CAPABILITIES=compute,utility"} <= {*words}
+
+
+def test_the_workflow_tests_on_pytorchs_cpu_build():
+    steps = (ROOT / ".github/workflows/ci.yml").read_text().partition("run: .ci/run")[0]
+    assert "--torch-backend cpu" in steps

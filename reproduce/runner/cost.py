@@ -122,7 +122,7 @@ def measuring_work(job: Measurement) -> dict[str, float]:
     if not (run := pixel_run(job)):
         slow = job.kind in ("pendulum_separability", "pendulum_robustness")
         return {"pendulum analysis": agent_count(job.after[0]) if slow else 0}
-    episodes = options.get("episodes", 0) * len(options.get("levels", [None]))
+    episodes = options.get("episodes", 1) * len(options.get("levels", ()))
     if job.function is logs.played_scores:
         episodes = evaluate.EPISODES * task_count(run)
     frames = options.get("states", 0) + episodes * EPISODE_STEPS
@@ -162,7 +162,7 @@ def estimate(job: Job, speeds: Speeds) -> Cost:
     if reads_log(job):
         return Cost(0, "CPU", 0, 1e4)
     if isinstance(job, Run):
-        run = with_experts(job)
+        job = run = with_experts(job)
         work, memory = training_work(run), experience_bytes(run)
         states = 3_000 * run.args.saved_states if run.script.saves_states else 0
         disk = (NETWORK_BYTES if run.env_id else 0) + states + 2 * total_steps(run)

@@ -1,15 +1,12 @@
 """Saliency maps against one batched forward pass for each pixel, on real frames."""
 
-from contextlib import ExitStack
-
 import numpy as np
 import torch
 from tabulate import tabulate
 
-from algos.rainbow_expert import Args, ExpertNetwork, Games, expert_task, place, tune_cpu
+from algos.rainbow_expert import Args, PixelEnvs, build_network, expert_task, to_device
 from analysis.agents import PixelAgent
 from analysis.saliency import MASK_RADIUS, blur, gaussian, saliency_maps
-from reproduce.runner.cost import speed_key
 from tests.benchmarks.timing import in_new_process, seconds
 
 _STATES = 8
@@ -33,14 +30,15 @@ def _compare(game, cuda):
     args = Args(game, cuda=cuda)
     rng = np.random.default_rng(0)
     device = torch.device("cuda" if cuda else "cpu")
-    games, states = Games(expert_task(args), 1, [0]), []
+    games, states = PixelEnvs(expert_task(args), 1, [0]), []
     for _ in range(30 * _STATES):
-        states.append(games.step(rng.integers(games.actions, size=1)).observations[0].copy())
+        games.step(rng.integers(games.num_actions, size=1))
+        states.append(games.observations[0].copy())
     states = torch.from_numpy(np.stack(states[29::30])).to(device, torch.float32)
     torch.manual_seed(0)
-    network, maps = ExpertNetwork(states.shape[1:], games.actions), {}
-    tune_cpu(ExitStack())
-    agent = PixelAgent(place(network, device), {"env_id": game, "actions": games.actions})
+    network, maps = build_network(args, states.shape[1:], games.num_actions), {}
+    torch.set_flush_denormal(True)
+    agent = PixelAgent(to_device(network, device), {"env_id": game, "actions": games.num_actions})
 
     def plain():
         maps["plain"] = _pass_for_each_pixel(network, states[0], 1_024 if cuda else 128)
@@ -49,16 +47,13 @@ def _compare(game, cuda):
         maps["ours"] = saliency_maps(agent, states)[0]
 
     slow, fast = np.median([[seconds(plain), seconds(ours) / _STATES] for _ in range(3)], 0)
-    return slow, fast, (maps["ours"] - maps["plain"]).abs().max().item(), maps["plain"].numel()
+    return slow, fast, (maps["ours"] - maps["plain"]).abs().max().item()
 
 
 def measure(cuda):
-    rows, costs = [], {}
+    rows = []
     for game in ("Pong-v5", "Breakout-v5", "BigfishEasy-v0", "CoinrunEasy-v0"):
-        slow, fast, error, pixels = in_new_process(_compare, game, cuda)
+        slow, fast, error = in_new_process(_compare, game, cuda)
         rows.append([game, f"{slow:.3g}", f"{fast:.3g}", f"{slow / fast:.1f}", f"{error:.0e}"])
-        key = f"{speed_key('rainbow_expert', game, 'nature')} saliency"
-        costs[key] = max(costs.get(key, 0), fast / pixels)
     header = ["saliency", "s a map, a pass a pixel", "s a map, ours", "×", "largest difference"]
     print(tabulate(rows, header, disable_numparse=True), end="\n\n")
-    return costs

@@ -83,7 +83,8 @@ def under_podman(folder):
 
 def your_method():
     """The commands of docs/your-method.md at a tiny size, as a script for a shell."""
-    ours = re.search(r"(?s)def auxiliary_loss\(.*?\n(?=\n\n)", ppo_cssc.SOURCE.decode())[0]
+    source = Path(ppo_cssc.__file__).read_text()
+    ours = re.search(r"(?s)def auxiliary_loss\(.*?\n(?=\n\n)", source)[0]
     edit = "import pathlib; mine = pathlib.Path('mine.py'); "
     edit += f"mine.write_text(mine.read_text().replace({ours!r}, {page.LOSS!r}))"
     tiny = [*page.TINY, ("--seeds 1", "--seeds 1 --scale smoke")]

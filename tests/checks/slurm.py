@@ -49,7 +49,6 @@ _PROFILE = """\
 slurm-no-account: true
 slurm-status-command: squeue
 slurm-init-seconds-before-status-checks: 5
-resources: {mem_mb: 10000}
 set-resources: {gpu: {slurm_partition: cards}}
 """
 
@@ -127,10 +126,12 @@ def _submit(folder, environment, *words):
     return own
 
 
-# The declared GPUs are not there, so this tells each job to do without.
+# The declared GPUs are not there. This answers the workers' probe, and keeps jobs on the CPU.
 _ON_THE_CPU = """
-import sys
-sys.argv = [word.replace("--require-cuda", "--no-require-cuda") for word in sys.argv]
+import os, sys
+if "torch.cuda.init()" in sys.orig_argv[-1]:
+    print('[["a stand-in", 16000, false]]', flush=True)
+    os._exit(0)
 sys.argv = [word.replace(", true]", ", false]") for word in sys.argv]
 """
 
@@ -139,8 +140,8 @@ def _fail_without_a_gpu(folder, environment):
     words = ["reproduce-table2", "PAPER=distill", "SCALE=smoke", "GAMES=pong, breakout"]
     words += ["DEVICE=cuda", "EXECUTOR=slurm", f"PROFILE={folder}", f"RESULTS={folder / 'none'}"]
     answer = make(*words, environment=environment)
-    assert answer.returncode and answer.stderr.count("finds no usable GPU") == 2, answer.stderr
-    print("both jobs of a pack that was planned for a GPU failed without one", flush=True)
+    assert answer.returncode and answer.stderr.count("planned for a GPU") == 2, answer.stderr
+    print("both jobs that were planned for a GPU failed without one", flush=True)
 
 
 def _interrupt(folder, environment, results):
@@ -183,9 +184,8 @@ def main():
         assert {job["JobState"] for job in jobs} == {"COMPLETED"}
         on_gpus = [job for job in jobs if job.get("TresPerJob") == "gres:gpu:1"]
         assert on_gpus == [job for job in jobs if job["Partition"] == "cards"]
-        assert len(jobs) < len(list(results.glob("logs/*-*.log")))  # The two experts share one.
-        assert {job["NumCPUs"] for job in on_gpus} > {"1"}
-        assert {job["MinMemoryNode"][:-4] for job in on_gpus} == {"4", "8"}
+        assert {job["NumCPUs"] for job in on_gpus} == {"1"}
+        assert {job["MinMemoryNode"][:-4] for job in on_gpus} == {"4"}
         assert all(job["TimeLimit"].startswith("00:3") for job in jobs)
         _outlast_the_limit(folder, environment, results)
     shutil.rmtree(folder)

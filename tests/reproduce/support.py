@@ -10,8 +10,8 @@ from reproduce.measures.versions import version
 from reproduce.model.jobs import Run, in_order, unfinished
 from reproduce.model.request import Request
 from reproduce.papers.catalogue import select
-from reproduce.runner.execute import make_plan
 from reproduce.runner.wanted import in_turn
+from reproduce.runner.workflow import make_plan
 from tests.support import SCRIPTS
 
 

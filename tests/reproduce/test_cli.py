@@ -10,28 +10,28 @@ from functools import wraps
 from pathlib import Path
 
 import pytest
+from tabulate import tabulate
 
 from reproduce import cli
+from reproduce.commands import usage
+from reproduce.papers.catalogue import TARGETS
 from tests.support import ROOT, make
 
 
 @pytest.fixture
 def called(monkeypatch):
     """Parses a line with the command's real signature. Returns what was called, and with what."""
-    calls, load = [], cli.Command.load
+    calls = []
 
-    def load_without_running(command):
-        @wraps(load(command))
-        def function(*words, **options):
-            calls.append((command.module, words, options))
-
-        return function
+    def without_running(name, command):
+        return wraps(command)(lambda *words, **options: calls.append((name, words, options)))
 
     def call(line):
         cli.main(shlex.split(line))
         return calls.pop()
 
-    monkeypatch.setattr(cli.Command, "load", load_without_running)
+    for name, command in cli.COMMANDS.items():
+        monkeypatch.setitem(cli.COMMANDS, name, without_running(name, command))
     return call
 
 
@@ -41,7 +41,7 @@ def called(monkeypatch):
         ("table2 --scale smoke", "run", ("table2",)),
         ("run table2 --scale=smoke", "run", ("table2",)),
         ("--scale smoke Table 2", "run", ("Table", "2")),
-        ("--results plan --install-qt table2 --scale smoke", "run", ("table2",)),
+        ("--results plan --install-qt --compile table2 --scale smoke", "run", ("table2",)),
         ("--scale=smoke PLAN table2", "plan", ("table2",)),
         ("plan --paper cssc table2 --scale smoke", "plan", ("table2",)),
         ("record all --paper distill --scale smoke", "record", ("all",)),
@@ -77,14 +77,28 @@ def test_each_command_has_its_own_help(name, capsys):
         cli.main([name, "--help"])
     text = capsys.readouterr().out
     assert f"reproduce {name}" in text
-    assert ("--results" in text) == (name not in ("audit", "verify"))
+    assert ("--results" in text) == (name not in ("audit", "verify", "list", "migrate"))
 
 
-def test_the_list_of_commands_loads_no_pytorch():
-    words = [sys.executable, "-X", "importtime", "-m", "reproduce", "--help"]
+@pytest.mark.parametrize("line", ["--help", "list", "table2 --help", "sweep mine.py --help"])
+def test_help_and_the_list_load_no_heavy_library(line):
+    words = [sys.executable, "-X", "importtime", "-m", "reproduce", *line.split()]
     answer = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=True)
-    assert all(name in answer.stdout for name in cli.COMMANDS)
-    assert not re.search(r"\| +torch$", answer.stderr, re.MULTILINE)
+    assert "reproduce" in answer.stdout
+    assert not re.search(r"\| +(torch|numpy|snakemake)$", answer.stderr, re.MULTILINE)
+
+
+def test_the_list_is_the_catalogue():
+    rows = [[target.paper, target.name, target.title] for target in TARGETS]
+    table = tabulate(rows, ["PAPER", "target", "shows"], "github")
+    assert usage.TARGET_LIST.read_text() == f"{table}\n", f"paste this into targets.md:\n{table}"
+
+
+def test_make_reads_compile_as_1_or_0(called):
+    for value, expected in (("1", True), ("0", False), ("", False)):
+        answer = make("reproduce-table2", "_REPRODUCE=echo", f"COMPILE={value}")
+        assert called(answer.stdout)[2]["where"].compile == expected
+    assert "COMPILE must be 1 or 0" in make("reproduce-table2", "COMPILE=$(x) no").stderr
 
 
 @pytest.mark.parametrize(
@@ -96,13 +110,13 @@ def test_make_passes_a_command_only_what_it_takes(target, called):
     variables = [f"{name}=$(x)*" for name in names]
     answer = make(target, "_REPRODUCE=printf '%s\\n'", *variables)
     _, _, options = called(shlex.join(answer.stdout.splitlines()))
-    assert target == "audit" or options["results"].name == "$(x)*"
+    assert target in ("audit", "list") or options["results"].name == "$(x)*"
 
 
 @pytest.mark.parametrize("line", ["report", "table2", "doctor"])
 def test_a_read_only_results_folder_is_named_with_the_way_round(line):
-    name = line if line in cli.COMMANDS else "run"
-    cli.COMMANDS[name].load()
+    for module in ("report", "run", "doctor.examine"):  # Another user may not read their files.
+        usage.load(module)
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o555)
         user = os.geteuid()

@@ -81,7 +81,7 @@ def test_table_2_trains_once_and_a_failed_job_spares_the_others(tmp_path, capsys
 def test_a_round_in_which_no_job_succeeds_names_the_job_and_its_cause(tmp_path):
     expert = runs_of(select("table1", "distill"), SMOKE)[0]
     block(expert, tmp_path)
-    with pytest.raises(SystemExit, match=f"{expert.name} failed: .* neither empty nor a run"):
+    with pytest.raises(SystemExit, match=f"{expert.name} failed: .* is not a run folder"):
         main(["table1", "--scale", "smoke", "--paper", "distill", "--results", str(tmp_path)])
     assert "Not run." in (tmp_path / "smoke" / "distill" / "table1.md").read_text()
 
@@ -175,7 +175,6 @@ def test_every_target_is_made_from_real_runs(tmp_path, monkeypatch, request):
     # With every other measurement lost, all still draws, and says so.
     for mark in sorted(tmp_path.glob("measurements/*.json"))[::2]:
         mark.unlink()
-    (tmp_path / "doctor-cpu.json").write_text("{")  # Nor does this stop it.
     main(["report", "--scale", "smoke", "--device", "cpu", "--results", str(tmp_path)])
     page = (tmp_path / "smoke" / "report.html").read_text()
     assert "Incomplete: " in page

@@ -26,7 +26,7 @@ def wall_hours(text):
 
 @pytest.mark.slow
 def test_a_proposal_fits_and_its_commands_are_the_ones_that_were_costed(tmp_path, capsys):
-    printed = re.findall(r"^    make (.*)", plan(capsys, tmp_path, hours="3000 h"), re.MULTILINE)
+    printed = re.findall(r"^    make (.*)", plan(capsys, tmp_path, hours="6000 h"), re.MULTILINE)
     hours = []
     for line in printed:
         variables = dict(word.split("=", 1) for word in shlex.split(line)[1:])
@@ -35,16 +35,22 @@ def test_a_proposal_fits_and_its_commands_are_the_ones_that_were_costed(tmp_path
         hours.append(
             wall_hours(plan(capsys, tmp_path, **{k.lower(): v for k, v in variables.items()}))
         )
-    assert len(hours) == 2 and 1_500 < sum(hours) <= 3_001
+    assert len(hours) == 2 and 3_000 < sum(hours) <= 6_001
 
 
 @pytest.mark.parametrize(
     ("hours", "message"),
-    [("0.1", "no test of a claim fits"), ("1,000", "HOURS must be"), ("nan", "HOURS must be")],
+    [("0", "HOURS must be"), ("1,000", "HOURS must be"), ("nan", "HOURS must be")],
 )
 def test_hours_that_will_not_do(hours, message, tmp_path, capsys):
     with pytest.raises(SystemExit, match=message):
         plan(capsys, tmp_path, hours=hours, paper="distill")
+
+
+def test_too_few_hours_propose_no_command(tmp_path, capsys):
+    text = plan(capsys, tmp_path, hours="0.1", paper="distill")
+    assert "no test of a claim fits in 0.1 h" in " ".join(text.split())
+    assert "make reproduce" not in text
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,20 @@
 """What each script's runs are estimated to take, however their experts are named."""
 
+import gzip
 import json
 from dataclasses import asdict, replace
 
 import pytest
 
 from algos import distill_amn, distill_gym, ppo_cssc_gym
-from reproduce.measures import logs
+from reproduce.cli import main
+from reproduce.measures import logs, store
 from reproduce.model.jobs import EXPERTS, Measurement, Run
 from reproduce.runner.cost import estimate, load_speeds, total_steps
 from reproduce.runner.machine import Machine
 from reproduce.runner.plan import describe_plan
 from tests.reproduce.support import runs
+from tests.support import ROOT
 
 
 def test_a_gymnasium_student_is_planned_with_its_experts(tmp_path):
@@ -36,3 +39,46 @@ def test_a_sweeps_student_costs_what_a_declared_one_does(target, tmp_path):
     assert estimate(swept, speeds) == estimate(declared, speeds)
     if target == "table2":  # It leaves its steps to the experts' game.
         assert total_steps(Run(distill_amn.Args(experts=folders))) == total_steps(declared)
+
+
+def write_rates(file, hardware, seconds):
+    file.write_text(json.dumps({"hardware": hardware, "seconds": seconds}))
+
+
+def test_a_run_takes_its_rate_times_its_steps_on_the_device_that_was_timed(tmp_path):
+    run = runs("table2", "cssc", scale="core", games="bigfish easy")[0]
+    write_rates(tmp_path / "speed-cpu.json", "a core", {"rainbow_cssc procgen": 0.1, "start": 7})
+    assert estimate(run, load_speeds(tmp_path, cuda=True))[:2] == (2_500_007, "CPU")
+    write_rates(tmp_path / "speed-cuda.json", "a card", {"rainbow_cssc procgen": 0.001})
+    assert estimate(run, load_speeds(tmp_path, cuda=True))[:2] == (25_007, "GPU")
+    assert estimate(run, load_speeds(tmp_path, cuda=False))[:2] == (2_500_007, "CPU")
+
+
+def test_a_plan_for_gpus_does_not_pass_a_cpus_hours_off_as_theirs(tmp_path, capsys):
+    words = ["plan", "table2", "--executor", "slurm", "--device", "cuda"]
+    main([*words, "--results", str(tmp_path)])
+    text = " ".join(capsys.readouterr().out.split())
+    assert "min on a CPU" in text
+    assert "on a GPU" not in text
+    assert "No GPU has been timed" in text
+
+
+def test_damaged_rates_are_named(tmp_path):
+    write_rates(tmp_path / "speed-cpu.json", "a core", {"start": -1})
+    with pytest.raises(SystemExit, match=r"cannot read .*speed-cpu\.json"):
+        main(["plan", "table2", "--results", str(tmp_path)])
+
+
+def test_a_plan_changes_no_file_of_an_earlier_release(tmp_path, capsys):
+    export = ROOT / "tests/reproduce/measures/fruitbot-a54cebb.json.gz"
+    for name, entry in json.loads(gzip.decompress(export.read_bytes()))["measurements"].items():
+        store.write(tmp_path / "measurements" / f"{name}.json", entry["csv"], entry["about"])
+
+    def files():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+
+    before = files()
+    words = ["plan", "table2", "--paper=distill", "--scale=mini", "--games=fruitbot", "--seeds=1"]
+    main([*words, "--results", str(tmp_path)])
+    assert "Nothing is left to run" in capsys.readouterr().out
+    assert files() == before

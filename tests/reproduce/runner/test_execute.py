@@ -40,7 +40,7 @@ def test_make_survives_ctrl_c_and_kill_9_and_two_commands_share_the_rest(tmp_pat
 COMMAND = """
 import sys
 from pathlib import Path
-from reproduce.runner import execute
+from reproduce.runner import execute, workflow
 from reproduce.runner.machine import Machine
 from tests.reproduce.support import runs
 
@@ -58,7 +58,7 @@ while not (folder / "go on").exists():
     time.sleep(0.1)
 (folder / "result.json").touch()
 '''
-execute.job_command = lambda job, results, *_: [sys.executable, "-c", JOB, str(job.folder(results))]
+workflow.job_command = lambda job, where, *_: [sys.executable, "-c", JOB, str(job.folder(where))]
 results = Path(sys.argv[1])
 jobs = [run for run in runs("table1", "distill", scale="core") if not run.after][:2]
 machine = Machine.parse(jobs="1", device="cpu")
@@ -127,26 +127,23 @@ def test_under_nohup_it_goes_on(tmp_path):
     assert not list(tmp_path.glob("runs/*/checkpoint.pt"))
 
 
-@pytest.mark.parametrize(("steps", "failed"), [([1, 2, None], False), ([1, 2, 2], True)])
-def test_a_paused_run_is_submitted_again_while_it_gets_further(
-    steps, failed, tmp_path, monkeypatch
-):
-    wanted = in_turn(select("table1", "distill"), Request("smoke"))
-    expert, *later = jobs = in_order(wanted)
-    rounds = iter(steps)
+@pytest.mark.parametrize(("ending", "messages"), [("finishes", 0), ("saves nothing", 1)])
+def test_a_paused_run_is_submitted_again_while_it_saves(ending, messages, tmp_path, monkeypatch):
+    expert, *_ = jobs = in_order(in_turn(select("table1", "distill"), Request("smoke")))
+    expert.folder(tmp_path).mkdir(parents=True)
+    checkpoint, calls = expert.folder(tmp_path) / "checkpoint.pt", []
 
-    def one_round(plan, results, machine):
-        assert list(plan["jobs"]) == [job.name for job in jobs]
-        (results / "logs" / f"{expert.name}.log").write_text(
-            f"saved at step {(step := next(rounds))}"
-        )
-        for job in [] if step else jobs:
-            job.mark(results).parent.mkdir(parents=True, exist_ok=True)
-            job.mark(results).touch()
-        return {"failed": set(), "paused": {expert.name}}
+    def run_snakemake(*_):
+        calls.append(None)
+        if len(calls) < 3:
+            checkpoint.touch()
+            os.utime(checkpoint, (len(calls), len(calls)))
+        elif ending == "finishes":
+            for job in jobs:
+                job.mark(tmp_path).parent.mkdir(parents=True, exist_ok=True)
+                job.mark(tmp_path).touch()
 
-    monkeypatch.setattr(execute, "run_round", one_round)
-    messages = execute.execute(jobs, tmp_path, Machine.parse(), False)
-    assert later
-    assert not list(rounds)
-    assert ["raise MINUTES" in text for text in messages] == ([True] if failed else [])
+    monkeypatch.setattr(execute, "run_snakemake", run_snakemake)
+    failures = execute.execute(jobs, tmp_path, Machine.parse(device="cpu"), False)
+    assert len(calls) == 3
+    assert ["MINUTES" in text for text in failures] == [True] * messages

@@ -1,72 +1,73 @@
-"""The order in which jobs are offered to the scheduler, and the threads that each gets."""
+"""What each job reserves, and what it finds in its environment."""
+
+from dataclasses import replace
 
 import pytest
 
 from algos import ppo_cssc_gym
 from reproduce.model.jobs import Run
-from reproduce.runner import execute
+from reproduce.runner.hardware import memory_mb
 from reproduce.runner.machine import Machine
-from tests.reproduce.support import plan_of
-
-
-def test_a_measurement_waits_for_as_many_runs_as_there_are_slots_and_no_more(
-    tmp_path, large_machine
-):
-    machine = Machine.parse(jobs="2", device="cpu")
-    declared, plan = plan_of("table2", "cssc", machine, tmp_path, scale="core", games="bigfish")
-    offered = sorted(declared, key=lambda job: -plan["packs"][f"cpu-{job.name}"]["priority"])
-
-    def runs(jobs):
-        return [job for job in jobs if isinstance(job, Run)]
-
-    assert runs(offered) == runs(declared)
-    assert len(runs(declared)) > 3
-    for job in declared:
-        if not isinstance(job, Run):
-            expected = min(len(runs(declared[: declared.index(job)])) + 2, len(runs(declared)))
-            assert len(runs(offered[: offered.index(job)])) == expected
-
-
-def threads(plan):
-    return {int(job["environment"]["OMP_NUM_THREADS"]) for job in plan["jobs"].values()}
-
-
-@pytest.mark.parametrize(("target", "paper"), [("table1", "distill"), ("table2", "")])
-def test_small_networks_get_one_thread_and_still_keep_to_jobs(
-    target, paper, tmp_path, large_machine
-):
-    machine = Machine.parse(jobs="1", device="cpu")
-    _, plan = plan_of(target, paper, machine, tmp_path, scale="quick")
-    assert threads(plan) == {1}
-    assert "slots=1" in execute.snakemake_command(machine, plan)
-
-
-def test_a_gymnasium_task_gets_one_thread(tmp_path, large_machine):
-    machine = Machine.parse(jobs="1", device="cpu")
-    assert threads(execute.make_plan([Run(ppo_cssc_gym.Args())], tmp_path, machine)) == {1}
+from reproduce.runner.placement import environment, resources
+from reproduce.runner.workflow import snakemake_command
+from tests.reproduce.support import plan_of, runs
 
 
 @pytest.mark.parametrize(
-    ("limit", "expected"), [("", 8), ("1", 1), (" 3", 3), ("4,2", 4), ("64", 8), ("0", 8)]
+    ("limit", "large", "small"), [("", 8, 1), ("2,1", 2, 2), ("64", 8, 8), ("lots", 8, 1)]
 )
-def test_the_papers_networks_get_their_share_of_the_cores_up_to_the_users_limit(
-    limit, expected, tmp_path, large_machine, monkeypatch
+def test_only_a_large_network_takes_its_share_of_the_cores_unasked(
+    limit, large, small, large_machine, monkeypatch
 ):
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
-    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
     machine = Machine.parse(jobs="2", device="cpu")
-    jobs, plan = plan_of("table2", "distill", machine, tmp_path, scale="core", games="pong")
-    for job in jobs:
-        variables = plan["jobs"][job.name]["environment"]
-        if isinstance(job, Run) or job.after:
-            assert variables["OMP_NUM_THREADS"] == str(expected)
-            assert variables["TORCHINDUCTOR_COMPILE_THREADS"] == str(expected)
-            assert int(variables["GOMP_SPINCOUNT"]) < 300_000  # libgomp's own.
+    assert resources(runs("table2", "cssc", scale="core")[0], machine).threads == large
+    for run in (runs("table2", "cssc", scale="quick")[0], Run(ppo_cssc_gym.Args())):
+        assert resources(run, machine).threads == small
 
 
-def test_the_users_limit_holds_beside_a_gpu(cards, tmp_path, monkeypatch):
-    cards()
-    for limit, expected in (("", 4), ("2", 2)):
-        monkeypatch.setenv("OMP_NUM_THREADS", limit)
-        _, plan = plan_of("table7", "cssc", Machine.parse(), tmp_path, scale="core")
-        assert max(threads(plan)) == expected
+def test_a_job_gets_the_allocator_and_spinning_settings_unless_the_user_has_others(monkeypatch):
+    monkeypatch.setenv("GOMP_SPINCOUNT", "5")
+    variables = environment(threads=3)
+    assert variables["GOMP_SPINCOUNT"] == "5"
+    assert variables["OMP_NUM_THREADS"] == "3"
+    assert variables["MALLOC_TRIM_THRESHOLD_"] == "2147483647"
+    assert variables["MALLOC_MMAP_THRESHOLD_"] == "33554432"
+
+
+@pytest.mark.parametrize("compile", [True, False])
+def test_compile_reaches_the_runs_on_pixels_alone(compile, tmp_path):
+    machine = Machine.parse(device="cpu", compile=compile)
+    for name in ("table1", "table2"):
+        jobs, plan = plan_of(name, "distill", machine, tmp_path, scale="smoke")
+        compiled = {job for job in jobs if "--compile" in plan[job.name]["command"]}
+        on_pixels = {job for job in jobs if isinstance(job, Run) and name == "table2"}
+        assert compiled == (on_pixels if compile else set())
+
+
+def test_snakemake_gets_the_memory_there_is_and_a_job_too_large_is_refused(tmp_path):
+    machine = replace(Machine.parse(device="cpu"), memory_mb=4_000)
+    assert "mem_mb=4000" in snakemake_command(machine)
+    with pytest.raises(SystemExit, match=r"needs about 7,\d+ MB of memory, of 4,000"):
+        plan_of("table2", "cssc", machine, tmp_path, scale="core")
+
+
+@pytest.mark.parametrize(
+    ("listing", "limited", "variables", "expected"),
+    [
+        ("0::/job/step", "job/memory.max", {}, 300),
+        ("4:memory:/job\n3:cpu:/job", "memory/job/memory.limit_in_bytes", {}, 300),
+        ("0::/job/step", "memory.max", {"SLURM_MEM_PER_NODE": "200"}, 200),
+        ("0::/", "memory.max", {"SLURM_MEM_PER_CPU": "50", "SLURM_CPUS_ON_NODE": "2"}, 100),
+    ],
+)
+def test_every_limit_on_memory_is_respected(
+    listing, limited, variables, expected, tmp_path, monkeypatch
+):
+    files = {"proc/self/cgroup": listing, "sys/fs/cgroup/job/step/memory.max": "max"}
+    for name, text in (files | {f"sys/fs/cgroup/{limited}": str(300 * 2**20)}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert memory_mb(tmp_path) == expected

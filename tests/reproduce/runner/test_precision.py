@@ -2,11 +2,10 @@
 
 from dataclasses import replace
 
-from reproduce.model.jobs import Run, unfinished
-from reproduce.model.request import Request
-from reproduce.papers.catalogue import select
-from reproduce.runner.precision import without_bfloat16
-from reproduce.runner.wanted import in_turn
+import pytest
+
+from reproduce.model.request import SCALES, Request
+from reproduce.papers.catalogue import TARGETS, select
 from tests.reproduce.support import runs_of
 
 MINI = Request("mini")
@@ -28,7 +27,10 @@ def precisions(request, results):
 
 
 def test_a_study_moves_between_machines_with_one_precision_for_each_seed(tmp_path):
-    fast, slow = replace(MINI, bfloat16=True, only_seeds=(1, 2)), replace(MINI, only_seeds=(1, 2))
+    fast, slow = (
+        replace(MINI, has_bfloat16=True, only_seeds=(1, 2)),
+        replace(MINI, only_seeds=(1, 2)),
+    )
     assert precisions(fast, tmp_path) == [True, True]
     assert precisions(slow, tmp_path) == [False, False]
 
@@ -37,22 +39,34 @@ def test_a_study_moves_between_machines_with_one_precision_for_each_seed(tmp_pat
 
     finish(runs_of([CSSC], fast)[:3], tmp_path / "one seed in bfloat16")
     assert precisions(slow, tmp_path / "one seed in bfloat16") == [True, False]
-    only_float32 = replace(slow, only_float32=True)
+    only_float32 = replace(slow, precision="float32")
     assert precisions(only_float32, tmp_path / "one seed in bfloat16") == [True, False]
 
 
-def test_a_seed_that_began_in_bfloat16_waits_for_it_or_starts_again_when_told(tmp_path):
-    fast, slow = replace(MINI, bfloat16=True, only_seeds=(1, 2)), replace(MINI, only_seeds=(1, 2))
-    finish(runs_of([CSSC], fast)[:1], tmp_path)
-    possible, messages = without_bfloat16(unfinished(in_turn([CSSC], slow, tmp_path), tmp_path))
-    assert [job.args.seed for job in possible if isinstance(job, Run)] == [2, 2, 2]
-    assert [message.partition(", which")[0] for message in messages] == [
-        "seed 1 on Fruitbot began in bfloat16"
-    ]
-    assert precisions(replace(slow, only_float32=True), tmp_path) == [False, False]
+@pytest.mark.parametrize("file", ["checkpoint.pt", "result.json"])
+def test_a_seed_that_began_in_bfloat16_keeps_it_unless_told_otherwise(file, tmp_path):
+    folder = runs_of([CSSC], replace(MINI, has_bfloat16=True))[0].folder(tmp_path)
+    folder.mkdir(parents=True)
+    (folder / file).touch()
+    assert precisions(MINI, tmp_path) == [True, False]
+    assert precisions(replace(MINI, precision="float32"), tmp_path) == [False, False]
 
 
-def test_only_the_small_encoder_takes_bfloat16_unasked(tmp_path):
+@pytest.mark.parametrize(
+    ("precision", "lower"),
+    [("auto", {"Fruitbot"}), ("bfloat16", {"Fruitbot", "Bigfish"}), ("float32", set())],
+)
+def test_precision_overrides_the_scales_row(precision, lower, tmp_path):
     request = Request.parse("quick", "fruitbot, bigfish")
-    trained = runs_of(select("table2", "distill"), replace(request, bfloat16=True), tmp_path)
-    assert {run.env_id for run in trained if run.args.full_bfloat16} == {"FruitbotEasy-v0"}
+    request = replace(request, precision=precision, has_bfloat16=True)
+    trained = runs_of(select("table2", "distill"), request, tmp_path)
+    assert {run.env_id[:-7] for run in trained if run.args.full_bfloat16} == lower
+
+
+@pytest.mark.parametrize("scale", SCALES)
+def test_the_rows_state_bfloat16_for_the_small_encoder_alone(scale):
+    declared = runs_of(TARGETS, Request(scale, only_seeds=(1,)))
+    stated = {(run.args.encoder, run.precision) for run in declared if run.script.task}
+    assert {pair for pair in stated if "small" in pair or "bfloat16" in pair} == {
+        ("small", "bfloat16")
+    }

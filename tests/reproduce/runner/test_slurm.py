@@ -6,7 +6,6 @@ import time
 
 import pytest
 
-from reproduce.model.jobs import Run
 from reproduce.runner import execute, slurm
 from reproduce.runner.machine import Machine
 from tests.reproduce.support import plan_of
@@ -16,29 +15,29 @@ NO_ACCOUNTING = "slurm-no-account: true\nslurm-status-command: squeue\n"
 
 def cluster(folder, profile=""):
     (folder / "config.yaml").write_text(NO_ACCOUNTING + profile)
-    return Machine.parse(device="cuda", executor="slurm", profile=str(folder))
+    return Machine.parse(device="cuda", executor="slurm", profile=str(folder), minutes="600")
 
 
 def submitted(machine, folder, programs):
-    """The options of sbatch for two packs of experts, and for two jobs of blind play."""
+    """The options of sbatch for an expert, and for blind play."""
     calls = folder / "calls"
     calls.touch()
     sbatch = f'line="$*"; echo "${{line%%--wrap*}}" >> {shlex.quote(str(calls))}; echo $$'
     programs(sbatch=sbatch, sinfo="echo 'main*'", squeue="", scancel="", scontrol="", sacct="")
-    request = {"scale": "core", "games": "pong, breakout", "seeds": "2"}
+    request = {"scale": "core", "games": "pong", "seeds": "1"}
     _, plan = plan_of("table2", "distill", machine, folder, **request)
-    plan["packs"] = {name: pack for name, pack in plan["packs"].items() if not pack["after"]}
+    plan = {name: job for name, job in plan.items() if not job["after"]}
     (work := folder / "work").mkdir()
-    (folder / "logs").mkdir()
-    snakemake = execute.start_snakemake(plan, work, folder, machine)
+    execute.prepare(work, plan)
+    snakemake = execute.start_snakemake(work, folder / "snakemake.log", machine)
     for _ in range(1_200):
-        if len(calls.read_text().splitlines()) == len(plan["packs"]) or snakemake.poll():
+        if len(calls.read_text().splitlines()) == len(plan) or snakemake.poll():
             break
         time.sleep(0.1)
     snakemake.send_signal(signal.SIGKILL)
     snakemake.wait()
     lines = calls.read_text().splitlines()
-    assert len(lines) == len(plan["packs"]), (folder / "logs" / "snakemake.log").read_text()
+    assert len(lines) == len(plan), (folder / "snakemake.log").read_text()
     return [(line.partition("--comment rule_")[2][:3], line.split()) for line in lines]
 
 
@@ -47,7 +46,6 @@ def after(flag, words):
 
 
 OWN_PARTITIONS = """
-resources: {mem_mb: 25000}
 default-resources: {slurm_partition: cores}
 set-resources:
   gpu: {slurm_partition: cards, gpu_model: a100}
@@ -60,10 +58,9 @@ set-resources:
     [
         (OWN_PARTITIONS, ("cores", "cards"), "--gpus=a100:1"),
         ("default-resources: {gpu_model: a100}", ("main", "main"), "--gpus=a100:1"),
-        ("default-resources: {gres: 'shard:1'}", ("main", "main"), "--gres=shard:1"),
-        ("set-resources: {gpu: {gres: 'gpu:v100:1'}}", ("main", "main"), "--gres=gpu:v100:1"),
+        ("set-resources: {gpu: {gpu: 0, gres: 'shard:1'}}", ("main", "main"), "--gres=shard:1"),
     ],
-    ids=["own partitions", "model", "shard", "gres"],
+    ids=["own partitions", "model", "shard"],
 )
 def test_only_the_jobs_that_use_a_gpu_ask_for_one(profile, partitions, gpu, tmp_path, programs):
     calls = submitted(cluster(tmp_path, profile), tmp_path, programs)
@@ -72,48 +69,9 @@ def test_only_the_jobs_that_use_a_gpu_ask_for_one(profile, partitions, gpu, tmp_
         cards = [word for word in words if word.startswith(("--gpus", "--gres"))]
         asked.add((rule, after("-p", words), *cards))
     assert asked == {("cpu", partitions[0]), ("gpu", partitions[1], gpu)}
-
-
-def gpu_packs(machine, folder, **request):
-    jobs, plan = plan_of("table2", "distill", machine, folder, **request)
-    members = [name for pack in plan["packs"].values() for name in pack["members"]]
-    assert sorted(members) == sorted(job.name for job in jobs)
-    runs = {job.name for job in jobs if isinstance(job, Run)}
-    return [pack for pack in plan["packs"].values() if pack["members"][0] in runs]
-
-
-def test_single_environment_runs_share_a_gpu_unless_they_get_only_part_of_one(tmp_path):
-    request = {"scale": "core", "games": "bigfish"}
-    packs = gpu_packs(cluster(tmp_path), tmp_path, **request)
-    # Three seeds of four experts, and then their three students.
-    asked = sorted((pack["threads"], pack["gpu"], len(pack["after"])) for pack in packs)
-    assert asked == [(3, 1, 3), (4, 1, 0), (4, 1, 0), (4, 1, 0)]
-    sharded = cluster(tmp_path, "default-resources: {gres: 'shard:1'}")
-    assert [len(pack["members"]) for pack in gpu_packs(sharded, tmp_path, **request)] == [1] * 15
-
-
-@pytest.mark.parametrize(
-    ("profile", "most"),
-    [("", 60_000), ("resources: {mem_mb: 40000}", 40_000), ("resources: [mem=24GB]", 24_000)],
-)
-def test_packs_fit_a_nodes_memory(profile, most, tmp_path):
-    packs = gpu_packs(cluster(tmp_path, profile), tmp_path, scale="paper", games="bigfish")
-    assert most / 2 < max(pack["mem_mb"] for pack in packs) <= most
-
-
-def test_a_job_that_no_node_can_hold_is_refused(tmp_path):
-    with pytest.raises(SystemExit, match=r"needs about [\d,]+ MB .* the profile allows 5,000"):
-        gpu_packs(cluster(tmp_path, "resources: {mem_mb: 5000}"), tmp_path, scale="core")
-
-
-@pytest.mark.parametrize(
-    ("profile", "cause"), [("resources: {mem_mb: lots}", "lots"), ("a: [", "parse config")]
-)
-def test_a_profile_that_snakemake_cannot_read_is_named(profile, cause, tmp_path):
-    with pytest.raises(ValueError, match=f"cannot read .*{cause}"):
-        cluster(tmp_path, profile)
+    assert {after("-t", words) for rule, words in calls if rule == "gpu"} == {"600"}
 
 
 def test_a_path_that_a_slurm_jobs_shell_would_read_is_refused(tmp_path):
     with pytest.raises(SystemExit, match=r"with '\$' in the path"):
-        slurm.require_sbatch(tmp_path / "my $(résults)")
+        slurm.require_slurm(tmp_path / "my $(résults)")

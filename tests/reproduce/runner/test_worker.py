@@ -1,4 +1,4 @@
-"""The process that supervises a job: its share of a machine, its deadline, and what it records."""
+"""The process that supervises a job: its lock, its GPU, its deadline, and what it records."""
 
 import json
 import os
@@ -9,107 +9,86 @@ import time
 import pytest
 
 from reproduce.measures.runs import ATTEMPTS
-from reproduce.runner import attempts, hardware
-from reproduce.runner.worker import slurm_seconds
+from reproduce.runner import attempts, execute, hardware, slurm
 from tests.support import ROOT
 
 
-def workers(folder, code, places, packs=(), **plan):
-    """`places` has each job's on a GPU. A pack's name lists its jobs; by default each is alone."""
-    for state in ("started", "done", "failed", "paused"):
-        (folder / state).mkdir()
-    plan = {"slurm": False, "slots": 9, "gpus": ["3", "7"], "jobs_a_gpu": 2, "jobs": {}} | plan
-    for name, own in places.items():
-        plan["jobs"][name] = {
-            "command": [sys.executable, "-c", code, name],
-            "environment": {"OMP_NUM_THREADS": "3"},
-            "log": f"{name}.log",
-            "mark": f"runs/{name}/result.json",
-            "places": own,
-            "resumes": True,
-            "threads": 3,
-            "folder": None,
-        }
-    plan["attempts"] = ATTEMPTS
-    plan["packs"] = {f"gpu-{name}": {"members": list(name)} for name in packs or places}
-    (folder / "plan.json").write_text(json.dumps(plan))
-    words = [sys.executable, "-m", "reproduce.runner.worker"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    return [subprocess.Popen([*words, name], cwd=folder, env=environment) for name in plan["packs"]]
+def worker(folder, code, work="work", **changes):
+    """Of the job `a`, which runs `code` in `folder`."""
+    job = {"command": [sys.executable, "-c", code], "folder": str(folder), "threads": 3}
+    job |= {"environment": {"OMP_NUM_THREADS": "3"}, "cuda": False, "slurm": False}
+    job |= {"log": str(folder / "a.log"), "result": str(folder / "result.json"), "done": "done/a"}
+    job["attempts"] = str(folder / ATTEMPTS)
+    (folder / work).mkdir()
+    execute.prepare(folder / work, {"a": job | changes})
+    words = [sys.executable, "-m", "reproduce.runner.worker", "a"]
+    return subprocess.Popen(words, cwd=folder / work, env=os.environ | {"PYTHONPATH": str(ROOT)})
 
 
-@pytest.mark.parametrize(
-    ("places", "slots", "expected"),
-    [([1] * 5, 9, "3377"), ([1] * 5, 2, "37"), ([2] * 3, 9, "37"), ([1, 1, 1, 1, 0], 9, "-3377")],
-)
-def test_jobs_keep_to_the_slots_and_spread_over_the_gpus(
-    places, slots, expected, tmp_path, monkeypatch
-):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-")
-    code = "import os, time; print(os.environ['CUDA_VISIBLE_DEVICES'], flush=True); time.sleep(99)"
-    processes = workers(tmp_path, code, dict(zip("abcde", places, strict=False)), slots=slots)
-    gpus = []
-    while len(gpus) < len(expected):
-        time.sleep(0.1)
-        gpus = [line for log in tmp_path.glob("*.log") for line in log.read_text().splitlines()[1:]]
-    time.sleep(1)
-    assert "".join(sorted(gpus)) == expected
-    assert len(list(tmp_path.glob("started/*"))) == len(expected)
-    (tmp_path / "stop").touch()
-    assert [process.wait() for process in processes] == [1] * len(places)
-    assert not list(tmp_path.glob("failed/*"))
-
-
-def test_a_pack_runs_its_members_together_and_outlives_one_that_fails(tmp_path):
+def test_a_job_that_outlives_its_command_is_not_run_twice(tmp_path):
     code = (
-        "import os, sys, time; open(sys.argv[1], 'w')\n"
-        "while not all(map(os.path.exists, 'abc')): time.sleep(0.1)\n"
-        "sys.exit(sys.argv[1] == 'b')"
+        "import os, time; print('began', file=open('starts', 'a'), flush=True)\n"
+        "while not os.path.exists('go on'): time.sleep(0.05)\n"
+        "open('result.json', 'w')"
     )
-    (pack,) = workers(tmp_path, code, dict.fromkeys("abc", 0), ["abc"])
-    assert pack.wait() == 0
-    assert {file.name for file in tmp_path.glob("done/*")} == {"a", "c", "gpu-abc"}
-    assert (tmp_path / "failed" / "b").exists()
+    first = worker(tmp_path, code)
+    while not (tmp_path / "starts").exists():
+        assert first.poll() is None
+        time.sleep(0.05)
+    first.kill()
+    first.wait()
+    second = worker(tmp_path, code, work="again")
+    time.sleep(1)
+    (tmp_path / "go on").touch()
+    assert second.wait() == 0
+    assert (tmp_path / "starts").read_text() == "began\n"
 
 
-def test_on_an_exclusive_gpu_a_packs_members_take_turns(tmp_path, programs):
-    programs(nvidia_smi="echo '0, GPU-1a2b, A100, 580.65.06, Exclusive_Process'")
-    code = "import os, time; os.mkdir('gpu'); time.sleep(0.5); os.rmdir('gpu')"
-    (pack,) = workers(tmp_path, code, dict.fromkeys("abc", 0), ["abc"])
-    assert pack.wait() == 0
-    assert not list(tmp_path.glob("failed/*"))
+def test_a_job_that_was_planned_for_a_gpu_fails_without_one(tmp_path):
+    hidden = {"cuda": True, "environment": {"CUDA_VISIBLE_DEVICES": ""}}
+    assert worker(tmp_path, "open('result.json', 'w')", **hidden).wait() == 1
+    assert "planned for a GPU, but PyTorch cannot use" in (tmp_path / "a.log").read_text()
+    assert (tmp_path / "work/failed/a").exists()
+    assert not (tmp_path / "result.json").exists()
+
+
+def test_a_job_that_is_killed_fails_with_a_hint(tmp_path):
+    assert worker(tmp_path, "import os; os.kill(os.getpid(), 9)").wait() == 1
+    assert (tmp_path / "a.log").read_text().endswith("ended by SIGKILL; is memory short?\n")
 
 
 def test_a_job_is_told_to_save_before_slurms_limit(tmp_path, monkeypatch, programs):
-    programs(squeue="echo 0:03")
+    programs(squeue="echo 0:02")
     monkeypatch.setenv("SLURM_JOB_ID", "1")
-    (process,) = workers(tmp_path, "import time; time.sleep(99)", {"a": 0}, slurm=True)
-    assert process.wait() == 1
-    assert (tmp_path / "paused" / "a").exists()
+    assert worker(tmp_path, "import time; time.sleep(99)", slurm=True).wait() == 1
+    assert not list(tmp_path.glob("work/*/a"))  # It is neither done nor failed.
 
 
-def test_slurms_times():
-    texts = ["0:07\n", "2-01:00:30", "UNLIMITED"]
-    assert [slurm_seconds(text) for text in texts] == [7, 176_430, float("inf")]
+@pytest.mark.parametrize(
+    ("left", "seconds"), [("3:00", 120), ("2-01:00:30", 175_830), ("UNLIMITED", float("inf"))]
+)
+def test_slurms_times(left, seconds, monkeypatch, programs):
+    programs(squeue=f"echo {left}")
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.setattr(time, "monotonic", lambda: 0)
+    assert slurm.time_to_save() == seconds
 
 
 def attempts_in(run):
     return json.loads((run / ATTEMPTS).read_text())["attempts"]
 
 
-def test_a_job_gets_its_threads_and_its_run_records_them_with_its_own_gpu(tmp_path, programs):
-    programs(nvidia_smi="echo '0, GPU-1a, T4, 580.1, Default\n3, GPU-2b, A100, 580.1, Default'")
-    code = "import os; open('runs/a/result.json', 'w').write(os.environ['OMP_NUM_THREADS'])"
-    (process,) = workers(tmp_path, code, {"a": 1})
-    assert process.wait() == 0
-    assert (tmp_path / "runs/a/result.json").read_text() == "3"
-    (attempt,) = attempts_in(tmp_path / "runs/a")
-    assert attempt["hardware"] == {"cpu": hardware.cpu_name(), "gpu": "A100", "threads": 3}
+def test_a_job_gets_its_threads_and_its_run_records_them(tmp_path):
+    code = "import os; open('result.json', 'w').write(os.environ['OMP_NUM_THREADS'])"
+    assert worker(tmp_path, code).wait() == 0
+    assert (tmp_path / "result.json").read_text() == "3"
+    (attempt,) = attempts_in(tmp_path)
+    assert attempt["hardware"] == {"cpu": hardware.cpu_name(), "gpu": None, "threads": 3}
 
 
 def test_only_the_attempts_that_a_result_rests_on_are_kept(tmp_path):
     def attempt(threads, saves):
-        with attempts.recorded(tmp_path / ATTEMPTS, threads, cuda=False):
+        with attempts.recorded(tmp_path / ATTEMPTS, threads, gpu=None):
             if saves:
                 (tmp_path / saves).touch()
                 os.utime(tmp_path / saves, (threads, threads))
