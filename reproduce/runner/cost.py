@@ -38,7 +38,7 @@ class Speeds(NamedTuple):
 
 def load_speeds(results: Path, cuda: bool) -> Speeds:
     """The recorded CPU's rates, and over them those of the user's own `make bench`."""
-    seconds, devices, sources = {}, {}, []
+    seconds, devices, sources = dict[str, float](), dict[str, str](), list[str]()
     files = [("CPU", RECORDED / "speed-cpu.json"), ("CPU", results / "speed-cpu.json")]
     for device, file in files + ([("GPU", results / "speed-cuda.json")] if cuda else []):
         if file.exists():

@@ -70,7 +70,7 @@ def test_damaged_rates_are_named(tmp_path):
 
 
 def test_a_plan_changes_no_file_of_an_earlier_release(tmp_path, capsys):
-    export = ROOT / "tests/reproduce/measures/fruitbot-a54cebb.json.gz"
+    export = ROOT / "tests/reproduce/migrations/fruitbot-a54cebb.json.gz"
     for name, entry in json.loads(gzip.decompress(export.read_bytes()))["measurements"].items():
         store.write(tmp_path / "measurements" / f"{name}.json", entry["csv"], entry["about"])
 

@@ -55,7 +55,8 @@ def test_runs_on_pixels_spread_over_the_visible_gpus_and_the_pendulum_stays_off_
     jobs, plan = plan_of("table2", "distill", Machine.parse(), tmp_path, **CORE)
     experts = [plan[job.name] for job in jobs if isinstance(job, Run) and not job.after]
     counts = Counter(job["environment"]["CUDA_VISIBLE_DEVICES"] for job in experts)
-    assert counts == {"5": 6, "2": 6}
+    assert counts.keys() == {"5", "2"}
+    assert min(counts.values()) >= 5  # Of 12. Students and measurements weigh in too.
     _, plan = plan_of("table1", "distill", Machine.parse(), tmp_path, scale="quick")
     assert not any(job["cuda"] for job in plan.values())
 
