@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
-import tyro
 from tyro.conf import OmitArgPrefixes, arg
 from tyro.constructors import PrimitiveConstructorSpec
 
@@ -74,41 +73,6 @@ class Where:
         from reproduce.runner.machine import Machine  # Only now, since it imports PyTorch.
 
         return Machine.parse(**vars(self), precision=precision, results=results)
-
-
-@dataclass(frozen=True)
-class SweepOptions:
-    """Train some scripts with every combination of some flags' values, and compare them.
-
-    reproduce sweep ppo_cssc_gym --env-id Acrobot-v1 --cssc-coef 0 0.01 0.1 --seeds 5
-
-    A script may have a name, and in quotes flags of its own:
-
-    reproduce sweep "PPO=ppo_cssc --cssc-coef 0" CSSC=ppo_cssc mine.py --env-id starpilot bossfight
-    """
-
-    where: Flat[Where]
-    seeds: str = ""
-    """how many seeds, or which, such as 4-5; by default the scale's, or else 3"""
-    scale: Annotated[str, arg(help=f"take the settings of one of {', '.join(SCALES)}")] = ""
-    budget: str = ""
-    """the fraction of the scale's steps to train for"""
-    recorded: bool = True
-    """use the runs that are recorded with the kit, where their code and settings are the same"""
-    name: str = ""
-    """of the tables and figures; by default the last script's"""
-    results: Results = RESULTS
-
-    @classmethod
-    def parse(cls, words: list[str]) -> tuple["SweepOptions", list[str]]:
-        """Also returns the other words, which are the scripts' flags."""
-        prog = "reproduce sweep SCRIPT… [their flags]"
-        return tyro.cli(cls, prog=prog, args=words, return_unknown_args=True)
-
-    def request(self) -> Request | None:
-        if self.budget and not self.scale:
-            stop("--budget is a fraction of a scale's steps: give --scale, or --total-timesteps")
-        return Request.parse(self.scale, budget=self.budget) if self.scale else None
 
 
 def make_writable(results: Path) -> None:

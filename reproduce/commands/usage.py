@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from reproduce.commands import exchange
 from reproduce.commands.options import (
     RESULTS,
     Device,
@@ -15,7 +16,6 @@ from reproduce.commands.options import (
     Precision,
     Results,
     Scope,
-    SweepOptions,
     Where,
 )
 
@@ -108,28 +108,7 @@ def doctor(
 
 def sweep(words: list[str], only_plan: bool = False) -> None:
     """Compare scripts, or values of their flags, across tasks."""
-    if not words or words[0].startswith("-") or "--help" in words:
-        SweepOptions.parse(["--help"])
     load("sweep").main(words, only_plan)
-
-
-def export(file: Path, /, results: Results = RESULTS, sweeps: tuple[str, ...] = ()) -> None:
-    """Put the measurements behind the papers' tables and figures into one file.
-
-    Args:
-        file: the file to write, such as lab.json.gz
-        sweeps: the names of sweeps to include. Their settings go with them, such as --env-kwargs
-    """
-    load("exchange").export(file, results, sweeps)
-
-
-def import_(files: tuple[Path, ...], /, results: Results = RESULTS) -> None:
-    """Add the measurements of exported files to a results folder.
-
-    Args:
-        files: what `reproduce export` wrote
-    """
-    load("exchange").import_(files, results)
 
 
 def migrate(runs: tuple[Path, ...], /) -> None:
@@ -166,8 +145,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "verify": verify,
     "doctor": doctor,
     "sweep": sweep,
-    "export": export,
-    "import": import_,
+    "export": exchange.export,
+    "import": exchange.import_,
     "migrate": migrate,
     "record": record,
 }
