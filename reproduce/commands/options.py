@@ -6,14 +6,16 @@ Numbers and choices arrive as text, so that one parser reads them as people type
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from tyro.conf import OmitArgPrefixes, arg
 from tyro.constructors import PrimitiveConstructorSpec
 
 from analysis.files import stop
 from reproduce.model.request import SCALES, Request
-from reproduce.runner.machine import Machine
+
+if TYPE_CHECKING:
+    from reproduce.runner.machine import Machine
 
 Group = TypeVar("Group")
 Flat = Annotated[Group, OmitArgPrefixes]  # For a dataclass of options: --scale, not --scope.scale.
@@ -32,7 +34,7 @@ Results = Annotated[
 Paper = Annotated[str, arg(help="only the targets of distill or of cssc")]
 Device = Annotated[str, arg(help="auto, cpu or cuda")]
 Executor = Annotated[str, arg(help="local or slurm")]
-Precision = Annotated[str, arg(help="auto, bfloat16 or float32, for new pixel runs")]
+Precision = Annotated[str, arg(help="of new pixel runs: auto (the scale's), bfloat16 or float32")]
 InstallQt = Annotated[bool, arg(help="as root, install Qt 5 with apt-get if Procgen needs it")]
 
 
@@ -64,8 +66,12 @@ class Where:
     """the folder of a Snakemake profile"""
     minutes: str = "1440"
     """the longest time that a Slurm job asks for; a longer run is submitted again"""
+    compile: bool = False
+    """pass --compile to the runs on pixels"""
 
-    def machine(self, results: Path, precision: str = "auto") -> Machine:
+    def machine(self, results: Path, precision: str = "auto") -> "Machine":
+        from reproduce.runner.machine import Machine  # Only now, since it imports PyTorch.
+
         return Machine.parse(**vars(self), precision=precision, results=results)
 
 
