@@ -37,16 +37,18 @@ def record(
         if not jobs:
             continue
         if any(job.name != job.as_recorded.name for job in jobs.values()):
-            stop("a training script has been edited: first enter it in analysis/runs/versions.json")
-        if not all(job.mark(results).exists() for job in jobs.values()):
+            stop("a training script has been edited: first add it to analysis/runs/versions.json")
+        if not all(job.done_file(results).exists() for job in jobs.values()):
             stop(f"nothing complete to record: first run {target.command(request)}")
         if (outcome := Outcome(target, request, results)).faults or outcome.mixed:
             stop(f"{target.key} cannot be recorded. {outcome.warnings()[0]}")
         for job in jobs.values():
-            mark = job.mark(results)
-            text = store.csv_text(mark)
+            json_file = job.done_file(results)
+            text = store.csv_text(json_file)
             store.write(
-                job.mark(folder), text, read_json(mark) | {"sha256": store.text_digest(text)}
+                job.done_file(folder),
+                text,
+                read_json(json_file) | {"sha256": store.text_digest(text)},
             )
         index[target.key] = request.variables()
         write_json(folder / "index.json", dict(sorted(index.items())))

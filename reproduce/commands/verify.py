@@ -84,7 +84,7 @@ TOLERANCE = 0.01  # Of a column's largest value. Processors round differently.
 
 
 def changed_weights(jobs: list[Measurement], recorded: Path) -> Iterator[str]:
-    runs = {k: run for job in jobs for k, run in read_json(job.mark(recorded))["runs"].items()}
+    runs = {k: run for job in jobs for k, run in read_json(job.done_file(recorded))["runs"].items()}
     for folder in sorted(recorded.glob("runs/*")):
         expected = runs.get(folder.name, {}).get("sha256", {})
         found = {"model.safetensors": None} | file_digests(folder)
@@ -102,7 +102,7 @@ def pendulum_repeats(jobs: list[Measurement], recorded: Path) -> Iterator[Repeat
         if roles and job.after[0].role in roles and has_its_runs(job, recorded):
             folders = [run.folder(recorded) for run in job.after]
             now = job.function(*folders, cuda=False, **job.options)
-            yield "pendulum", job, store.read(job.mark(recorded))[0], now
+            yield "pendulum", job, store.read(job.done_file(recorded))[0], now
 
 
 def pixel_repeats(jobs: list[Measurement], recorded: Path) -> Iterator[Repeat]:
@@ -112,7 +112,7 @@ def pixel_repeats(jobs: list[Measurement], recorded: Path) -> Iterator[Repeat]:
         if (folder := job.after[0].folder(recorded)).exists():
             states = load_states(folder, job.options["states"]).observations
             now = count_salient(load_pixel_agent(folder, cuda=False), states, job.options["stride"])
-            then = where(store.read(job.mark(recorded))[0], network="expert")[now.columns]
+            then = where(store.read(job.done_file(recorded))[0], network="expert")[now.columns]
             yield "Atari" if is_atari(str(job.env_id)) else "Procgen", job, then, now
 
 

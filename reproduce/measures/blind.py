@@ -14,7 +14,7 @@ from analysis.runs.play import Act, action_count, task_returns
 def blind_returns(
     cuda: bool, env_id: str, tasks: dict[str, dict[str, Any]], episodes: int
 ) -> pd.DataFrame:
-    """A row for each task, given by name with EnvPool's options. An agent has to exceed `bar`."""
+    """A row for each task, given by name with EnvPool's options. `bar` is the score to exceed."""
     rows = []
     for name, options in tasks.items():
         random, constant, action = blind_on({"env_id": env_id, "options": options}, episodes)

@@ -66,7 +66,7 @@ def is_record(about: Any) -> bool:
 
 def fault(job: Measurement, results: Path) -> str | None:
     """Why a measurement that was made cannot be used, if it cannot."""
-    path = job.mark(results)
+    path = job.done_file(results)
     try:
         about = dict(json.loads(path.read_bytes()))
     except (TypeError, ValueError):
@@ -83,7 +83,7 @@ def fault(job: Measurement, results: Path) -> str | None:
     if released.measurement_code(job.kind, about.get("code", "")) != version(job.function):
         return f"{job.name} is stale: the code of {job.kind} has changed since it was made"
     for run in job.after:
-        then, result = about["runs"].get(run.name), run.mark(results)
+        then, result = about["runs"].get(run.name), run.done_file(results)
         if then and not run.script.edit and released.was_edited(then):
             return f"{job.name} is stale: {run.name} was trained by an edited {run.algorithm}.py"
         if then and result.exists() and not same_training(then, read_json(result)):
@@ -92,7 +92,7 @@ def fault(job: Measurement, results: Path) -> str | None:
 
 
 def has_its_runs(job: Measurement, results: Path) -> bool:
-    return all(run.mark(results).exists() for run in job.after)
+    return all(run.done_file(results).exists() for run in job.after)
 
 
 def mixed(made: Iterable[tuple[Measurement, dict[str, Any]]], results: Path) -> list[str]:
@@ -111,7 +111,9 @@ def mixed(made: Iterable[tuple[Measurement, dict[str, Any]]], results: Path) -> 
         if not all(same_training(first, other) for other in others):
             names.add(name)
     for name, expert in teachers.items():
-        on_disk = [read_json(expert.mark(results))] if expert.mark(results).exists() else []
+        on_disk = (
+            [read_json(expert.done_file(results))] if expert.done_file(results).exists() else []
+        )
         seen = {*map(weights_digest, trainings[name] + on_disk), *taught_with[name]}
         if len(seen - {None}) > 1:
             names.add(name)

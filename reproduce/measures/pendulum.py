@@ -11,7 +11,7 @@ from analysis.importance import gradient_importance
 from analysis.robustness import pendulum_returns
 from analysis.separability import separability
 from analysis.states import pendulum_states
-from reproduce.measures.pixels import beside_floors, project
+from reproduce.measures.pixels import beside_baselines, project
 
 VARIABLES = [f"v{index}" for index in range(1, 31)]
 
@@ -45,7 +45,7 @@ def pendulum_floors(student: Path, experts: Path, cuda: bool) -> pd.DataFrame:
             untrained = PendulumAgent(network, seed, [level])
             agents = {"expert": expert, "student": students[seed], "untrained": untrained}
             states = pendulum_states(level)
-            tables.append(beside_floors(agents, states, states).assign(seed=seed, level=level))
+            tables.append(beside_baselines(agents, states, states).assign(seed=seed, level=level))
     return pd.concat(tables)
 
 

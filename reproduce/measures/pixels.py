@@ -43,7 +43,7 @@ def pair(expert: Path, student: Path, cuda: bool) -> dict[str, PixelAgent]:
 
 
 def three_networks(expert: Path, student: Path, cuda: bool) -> dict[str, PixelAgent]:
-    """The untrained network is a floor: what the architecture alone gives."""
+    """The untrained network is a baseline: what the architecture alone gives."""
     agents = pair(expert, student, cuda)
     task = agents["expert"].task
     with torch.random.fork_rng(devices=[]):
@@ -81,7 +81,9 @@ def salient_pixels(
     return with_agreement(table, agents, expert)
 
 
-def beside_floors(agents: Mapping[str, Any], states: np.ndarray, raw: np.ndarray) -> pd.DataFrame:
+def beside_baselines(
+    agents: Mapping[str, Any], states: np.ndarray, raw: np.ndarray
+) -> pd.DataFrame:
     """A row for the expert's actions and one for the student's: how well they are told from their
     own network's features, from the other's, from an untrained one's and from the `raw` input.
     """
@@ -100,7 +102,7 @@ def pixel_separability(expert: Path, student: Path, cuda: bool, states: int) -> 
     observations = load_states(expert, states).observations
     pixels = observations.reshape(len(observations), -1) / 255
     agents = three_networks(expert, student, cuda)
-    return with_agreement(beside_floors(agents, observations, pixels), agents, expert)
+    return with_agreement(beside_baselines(agents, observations, pixels), agents, expert)
 
 
 def pixel_embedding(expert: Path, student: Path, cuda: bool, states: int) -> pd.DataFrame:

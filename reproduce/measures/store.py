@@ -34,19 +34,19 @@ def locked(results: Path) -> Iterator[None]:
         yield
 
 
-def csv_text(mark: Path) -> str:
+def csv_text(json_file: Path) -> str:
     """Without the byte-order mark and the line endings that editors and git may add."""
-    return mark.with_suffix(".csv").read_text(encoding="utf-8-sig", errors="replace")
+    return json_file.with_suffix(".csv").read_text(encoding="utf-8-sig", errors="replace")
 
 
 def text_digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-def write(mark: Path, text: str, about: dict[str, Any]) -> None:
-    mark.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(mark.with_suffix(".csv"), lambda file: file.write_text(text, "utf-8"))
-    write_json(mark, about)
+def write(json_file: Path, text: str, about: dict[str, Any]) -> None:
+    json_file.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(json_file.with_suffix(".csv"), lambda file: file.write_text(text, "utf-8"))
+    write_json(json_file, about)
 
 
 def as_text(table: pd.DataFrame) -> str:
@@ -57,7 +57,7 @@ def measure(
     function: Callable[..., pd.DataFrame],
     runs: list[Path],
     options: dict[str, Any],
-    mark: Path,
+    json_file: Path,
     cuda: bool,
 ) -> None:
     for folder in runs:
@@ -69,12 +69,12 @@ def measure(
     about["cpu_seconds"] = round(time.process_time() - started, 2)
     about["runs"] = {folder.name: describe_run(folder) for folder in runs}
     text = as_text(table)
-    write(mark, text, about | {"sha256": text_digest(text)})
+    write(json_file, text, about | {"sha256": text_digest(text)})
 
 
-def read(mark: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
-    about = read_versioned(mark)
-    return read_file(mark.with_suffix(".csv"), pd.read_csv), about
+def read(json_file: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
+    about = read_versioned(json_file)
+    return read_file(json_file.with_suffix(".csv"), pd.read_csv), about
 
 
 def move_into(folder: Path, *paths: Path) -> None:
@@ -88,6 +88,6 @@ def move_into(folder: Path, *paths: Path) -> None:
         path.rename(places[path])
 
 
-def set_aside(mark: Path) -> None:
+def set_aside(json_file: Path) -> None:
     """Make way for a new measurement, without losing this one."""
-    move_into(mark.parent / "replaced", mark, mark.with_suffix(".csv"))
+    move_into(json_file.parent / "replaced", json_file, json_file.with_suffix(".csv"))

@@ -12,12 +12,12 @@ def stored_instead(job: Measurement, results: Path) -> Measurement:
     """Such a score, if the run is not here to be played and was never stopped. Else `job`."""
     if job.function is not logs.played_scores:
         return job
-    if job.mark(results).exists() or job.after[0].mark(results).exists():
+    if job.done_file(results).exists() or job.after[0].done_file(results).exists():
         return job
     stored = replace(job, function=logs.scores)
-    if not stored.mark(results).exists() or integrity.fault(stored, results):
+    if not stored.done_file(results).exists() or integrity.fault(stored, results):
         return job
-    return job if logs.was_stopped(read_json(stored.mark(results))) else stored
+    return job if logs.was_stopped(read_json(stored.done_file(results))) else stored
 
 
 def is_of_training(job: Measurement) -> bool:

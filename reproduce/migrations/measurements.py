@@ -76,12 +76,12 @@ CONVERSIONS = {
 }
 
 
-def converted(mark: Path, conversion: Conversion) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def converted(json_file: Path, conversion: Conversion) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Each new measurement's name, CSV text and JSON."""
-    about, text = json.loads(mark.read_bytes()), store.csv_text(mark)
+    about, text = json.loads(json_file.read_bytes()), store.csv_text(json_file)
     whole = about.get("sha256", store.text_digest(text)) == store.text_digest(text)
     if not whole or about["format_version"] != FORMAT_VERSION:
-        raise ValueError(mark)
+        raise ValueError(json_file)
     student, *others = runs = about["runs"]
     experts = {runs[name]["settings"]["level"]: name for name in others}
     parts = list(
@@ -126,16 +126,16 @@ def converted_view(results: Path) -> Iterator[Path]:
 
 def migrate(results: Path) -> None:
     """Convert whatever old kinds the folder holds, and move their files to replaced/."""
-    for mark, conversion in list(earlier_kinds(results)):
-        if not os.access(mark.parent, os.W_OK):
-            stop(f"{results} is read-only, but {mark.name} has to be converted: use a copy")
+    for json_file, conversion in list(earlier_kinds(results)):
+        if not os.access(json_file.parent, os.W_OK):
+            stop(f"{results} is read-only, but {json_file.name} has to be converted: use a copy")
         try:
-            parts = list(converted(mark, conversion))
+            parts = list(converted(json_file, conversion))
         except (AttributeError, FileNotFoundError, KeyError, TypeError, ValueError):
-            warn(f"{mark.stem} is damaged: it is moved to replaced/, and is not used")
+            warn(f"{json_file.stem} is damaged: it is moved to replaced/, and is not used")
             parts = []
         for name, text, about in parts:
-            if not (new := mark.with_stem(name)).exists():
+            if not (new := json_file.with_stem(name)).exists():
                 store.write(new, text, about)
         with suppress(FileNotFoundError):  # Another command may be converting it too.
-            store.set_aside(mark)
+            store.set_aside(json_file)

@@ -64,7 +64,7 @@ class Run:
     @property
     def place(self) -> str:
         """What it plays, for people."""
-        if self.script.world == "pendulum":
+        if self.script.domain == "pendulum":
             return "pendulum"
         if self.script.role == "student":
             return self.env_id or "its experts' tasks"
@@ -73,7 +73,7 @@ class Run:
     @property
     def seeds(self) -> list[int]:
         """Of its agents. A pendulum student takes its experts'."""
-        if self.after and self.script.world == "pendulum":
+        if self.after and self.script.domain == "pendulum":
             return sorted({seed for expert in self.after for seed in expert.seeds})
         return list(range(self.args.seed, self.args.seed + self.script.repetitions(self.args)))
 
@@ -143,7 +143,7 @@ class Run:
     def folder(self, results: Path) -> Path:
         return results / "runs" / self.name
 
-    def mark(self, results: Path) -> Path:
+    def done_file(self, results: Path) -> Path:
         """The file that is written last."""
         return self.folder(results) / "result.json"
 
@@ -193,7 +193,7 @@ class Measurement:
     def as_recorded(self) -> "Measurement":
         return replace(self, after=tuple(run.as_recorded for run in self.after))
 
-    def mark(self, results: Path) -> Path:
+    def done_file(self, results: Path) -> Path:
         return results / "measurements" / f"{self.name}.json"
 
 
@@ -216,4 +216,4 @@ def in_order(jobs: Iterable[Job], keep: Callable[[Job], bool] = lambda job: True
 
 
 def unfinished(jobs: Iterable[Job], results: Path) -> list[Job]:
-    return in_order(jobs, lambda job: not job.mark(results).exists())
+    return in_order(jobs, lambda job: not job.done_file(results).exists())

@@ -47,7 +47,7 @@ class Script:
     """The functions among its fields take the script's `Args`."""
 
     module: ModuleType
-    world: Literal["pendulum", "pixels", "gymnasium"]
+    domain: Literal["pendulum", "pixels", "gymnasium"]
     role: Literal["expert", "student", "agent"]  # An agent is one that CSSC can be added to.
     family: str  # Runs of one family are set beside the same blind play.
     teacher: str = ""  # The script that trains a student's experts.
@@ -140,7 +140,7 @@ ATOMS = {"n_atoms": 51, "v_min": -10, "v_max": 10}
 RECORDS = [
     Script(
         c51_pendulum_madelon,
-        world="pendulum",
+        domain="pendulum",
         role="expert",
         family="pendulum",
         levels=lambda args: args.levels,
@@ -150,7 +150,7 @@ RECORDS = [
     ),
     Script(
         distill_pendulum_madelon,
-        world="pendulum",
+        domain="pendulum",
         role="student",
         family="pendulum",
         teacher="c51_pendulum_madelon",
@@ -158,7 +158,7 @@ RECORDS = [
     ),
     Script(
         rainbow_expert,
-        world="pixels",
+        domain="pixels",
         role="expert",
         family="distillation",
         task=rainbow_expert.expert_task,
@@ -169,7 +169,7 @@ RECORDS = [
     ),
     Script(
         distill_amn,
-        world="pixels",
+        domain="pixels",
         role="student",
         family="distillation",
         teacher="rainbow_expert",
@@ -178,7 +178,7 @@ RECORDS = [
     ),
     Script(
         rainbow_cssc,
-        world="pixels",
+        domain="pixels",
         role="agent",
         family="Rainbow",
         task=rainbow_cssc.rainbow_task,
@@ -190,7 +190,7 @@ RECORDS = [
     ),
     Script(
         ppo_cssc,
-        world="pixels",
+        domain="pixels",
         role="agent",
         family="PPO",
         task=rainbow_cssc.rainbow_task,
@@ -200,10 +200,10 @@ RECORDS = [
         switches=("norm_reward", "full_bfloat16"),
         omitted={"norm_adv": True, "clip_vloss": True},
     ),
-    Script(ppo_cssc_gym, world="gymnasium", role="agent", family="PPO", has_replay=False),
+    Script(ppo_cssc_gym, domain="gymnasium", role="agent", family="PPO", has_replay=False),
     Script(
         distill_gym,
-        world="gymnasium",
+        domain="gymnasium",
         role="student",
         family="distillation",
         teacher="ppo_cssc_gym",

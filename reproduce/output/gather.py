@@ -36,7 +36,7 @@ def task_names(frame: pd.DataFrame, job: Measurement) -> Any:
 
 def what_is_wrong(job: Measurement, results: Path) -> list[str]:
     remakeable = integrity.has_its_runs(job, results)
-    if not job.mark(results).exists():
+    if not job.done_file(results).exists():
         folders = [run.folder(results) for run in job.after] if remakeable else []
         return [message for folder in folders if (message := damage(folder))]
     if not (fault := integrity.fault(job, results)):
@@ -51,9 +51,9 @@ def gather(needs: list[Need], results: Path) -> Gathered:
     for need in needs:
         job = need.measurement
         faults += (own := what_is_wrong(job, results))
-        if own or not job.mark(results).exists():
+        if own or not job.done_file(results).exists():
             continue
-        frame, about = store.read(job.mark(results))
+        frame, about = store.read(job.done_file(results))
         found.append(need)
         made[job.name] = job, about
         if is_of_training(job):

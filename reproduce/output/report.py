@@ -27,7 +27,7 @@ ROOT = Path(__file__).parents[2]
 def begun_games(target: Target, request: Request, results: Path) -> Request:
     """`request`, without the games of which nothing is measured, if only some are."""
     jobs = [need.measurement for need in wanted_by(target, request, results).needs]
-    begun = {str(job.env_id) for job in jobs if job.mark(results).exists()}
+    begun = {str(job.env_id) for job in jobs if job.done_file(results).exists()}
     if begun == {str(job.env_id) for job in jobs}:
         return request
     return replace(request, only_games=tuple(sorted(begun)))
@@ -40,7 +40,9 @@ def users_outcome(target: Target, request: Request, results: Path) -> Outcome:
         return outcome
     for scale in reversed(SCALES):
         other = begun_games(target, Request(scale), results)
-        files = [need.measurement.mark(results) for need in wanted_by(target, other, results).needs]
+        files = [
+            need.measurement.done_file(results) for need in wanted_by(target, other, results).needs
+        ]
         if files and all(file.exists() for file in files):
             return Outcome(target, other, results)
     return outcome

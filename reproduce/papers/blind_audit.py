@@ -90,7 +90,9 @@ def measurements() -> list[Measurement]:
 
 
 def fault(job: Measurement, folder: Path) -> str | None:
-    return integrity.fault(job, folder) if job.mark(folder).exists() else f"{job.name} is missing"
+    return (
+        integrity.fault(job, folder) if job.done_file(folder).exists() else f"{job.name} is missing"
+    )
 
 
 def faults(folder: Path = store.RECORDED) -> list[str]:
@@ -102,7 +104,7 @@ def record(folder: Path = store.RECORDED) -> None:
     """Measure what is missing, damaged or stale, a game at a time, so that a stop loses little."""
     for job in measurements():
         if fault(job, folder):
-            store.measure(job.function, [], job.options, job.mark(folder), cuda=False)
+            store.measure(job.function, [], job.options, job.done_file(folder), cuda=False)
             print(f"recorded {job.env_id}: {job.name}", flush=True)
     print(f"all {len(measurements())} measurements of the audit are recorded")
 
@@ -115,7 +117,7 @@ def as_interval(row: Any) -> Interval:
 
 
 def read(job: Measurement, levels: str) -> Blind:
-    table = store.read(job.mark(store.RECORDED))[0].set_index(["levels", "policy"])
+    table = store.read(job.done_file(store.RECORDED))[0].set_index(["levels", "policy"])
     random, held = (table.loc[(levels, policy)] for policy in ("random", "constant"))
     return Blind(as_interval(random), as_interval(held), KEYS[int(held["action"])])
 

@@ -20,7 +20,7 @@ from reproduce.runner.wanted import to_remake
 def read_logs(wanted: Sequence[Measurement], results: Path) -> None:
     """Make these measurements here: it takes less time than starting a process for each."""
     for job in {job.name: job for job in filter(reads_log, wanted)}.values():
-        result, folders = job.mark(results), [run.folder(results) for run in job.after]
+        result, folders = job.done_file(results), [run.folder(results) for run in job.after]
         if not has_its_runs(job, results) or (result.exists() and not fault(job, results)):
             continue
         if all((folder / "episodes.csv").exists() and not damage(folder) for folder in folders):
@@ -37,9 +37,9 @@ def complete(
             require_own_code(run, results)
     for job in to_remake(wanted, results):
         with store.locked(results):
-            if job.mark(results).exists() and (reason := fault(job, results)):
+            if job.done_file(results).exists() and (reason := fault(job, results)):
                 print(f"{reason}, so it is measured again", file=sys.stderr)
-                store.set_aside(job.mark(results))
+                store.set_aside(job.done_file(results))
     jobs, failures = unfinished(wanted, results), list[str]()
     with store.locked(results):
         for run in jobs:

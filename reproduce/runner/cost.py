@@ -52,19 +52,19 @@ def load_speeds(results: Path, cuda: bool) -> Speeds:
 @cache
 def with_experts(run: Run) -> Run:
     """A sweep's student has only its experts' folders. This reads what decides its cost."""
-    if run.after or run.role != "student" or run.script.world == "gymnasium":
+    if run.after or run.role != "student" or run.script.domain == "gymnasium":
         return run
     script = SCRIPTS[run.script.teacher]
     flags = [read_config(folder)["args"] for folder in run.args.experts]
     experts = tuple(Run(SimpleNamespace(**script.defaults | own), copy=script) for own in flags)
-    args = run.args.for_game(experts[0].env_id) if script.world == "pixels" else run.args
+    args = run.args.for_game(experts[0].env_id) if script.domain == "pixels" else run.args
     return replace(run, args=args, after=experts)
 
 
 def pixel_run(job: Job) -> Run | None:
     """The run on pixels that a job trains or measures. Blind play has none."""
     runs = [job] if isinstance(job, Run) else job.after
-    return next((with_experts(run) for run in runs if run.script.world == "pixels"), None)
+    return next((with_experts(run) for run in runs if run.script.domain == "pixels"), None)
 
 
 def agent_count(run: Run) -> int:
@@ -73,7 +73,7 @@ def agent_count(run: Run) -> int:
 
 def task_count(run: Run) -> int:
     """Of each agent."""
-    if run.script.world == "pendulum":
+    if run.script.domain == "pendulum":
         return 1 if run.role == "expert" else len(run.levels)
     return len(run.after or run.args.experts) if run.role == "student" else 1
 
@@ -97,7 +97,7 @@ def network_key(run: Run) -> str:
 
 
 def step_key(run: Run) -> str:
-    if run.script.world == "gymnasium":
+    if run.script.domain == "gymnasium":
         return run.script.original
     # With many environments, the small agents update less often.
     batched = encoder_of(run) == "small" and run.script.has_replay and run.args.num_envs >= 16
@@ -106,7 +106,7 @@ def step_key(run: Run) -> str:
 
 def training_work(run: Run) -> dict[str, float]:
     steps = total_steps(run)
-    if run.script.world != "pendulum":
+    if run.script.domain != "pendulum":
         return {step_key(run): steps}
     # The first agent of a stack bears the cost of each call.
     alone = steps / min(agent_count(run), run.args.stack_size)
@@ -135,9 +135,9 @@ def measuring_work(job: Measurement) -> dict[str, float]:
 def experience_bytes(run: Run) -> float:
     """Of its replay, or of PPO's rollout with the activations of a minibatch."""
     args, steps = run.args, total_steps(run)
-    if run.script.world == "gymnasium":
+    if run.script.domain == "gymnasium":
         return 0
-    if run.script.world == "pendulum":
+    if run.script.domain == "pendulum":
         return 120 * steps if run.after else 252 * min(steps, agent_count(run) * args.buffer_size)
     frame = 84 * 84 if is_atari(str(run.env_id)) else 3 * 64 * 64
     if not run.script.has_replay:

@@ -103,10 +103,10 @@ def execute(jobs: list[Job], results: Path, machine: Machine, install_qt: bool) 
         prepare(work := Path(folder), plan)
         # A run that saved and did not fail has met its time limit, so Snakemake is called again.
         while True:
-            before = {job.name: last_saved(job.mark(results).parent) for job in jobs}
+            before = {job.name: last_saved(job.done_file(results).parent) for job in jobs}
             run_snakemake(plan, work, log, machine)
             jobs = unfinished(jobs, results)
             paused = [job for job in jobs if not (work / "failed" / job.name).exists()]
-            if all(last_saved(job.mark(results).parent) == before[job.name] for job in paused):
+            if all(last_saved(job.done_file(results).parent) == before[job.name] for job in paused):
                 break
         return [failure(job, work, log) for job in jobs if not unfinished(job.after, results)]

@@ -32,7 +32,7 @@ def repetition(job: Job) -> tuple[str, int]:
 
 
 def has_begun(jobs: list[Measurement], results: Path) -> bool:
-    files = [job.mark(results) for job in in_order(jobs)]
+    files = [job.done_file(results) for job in in_order(jobs)]
     return any(file.exists() or file.with_name("checkpoint.pt").exists() for file in files)
 
 

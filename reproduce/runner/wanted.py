@@ -53,10 +53,10 @@ def in_turn(targets: list[Target], request: Request, results: Path = NOWHERE) ->
 
 def to_remake(wanted: Sequence[Measurement], results: Path) -> list[Measurement]:
     """Those that are damaged or stale, and can be made again without training."""
-    made = {job.name: job for job in wanted if job.mark(results).exists()}
+    made = {job.name: job for job in wanted if job.done_file(results).exists()}
     return [job for job in made.values() if has_its_runs(job, results) and fault(job, results)]
 
 
 def left_to_do(wanted: Sequence[Measurement], results: Path) -> list[Job]:
     again = {job.name for job in to_remake(wanted, results)}
-    return in_order(wanted, lambda job: job.name in again or not job.mark(results).exists())
+    return in_order(wanted, lambda job: job.name in again or not job.done_file(results).exists())

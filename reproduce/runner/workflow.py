@@ -20,7 +20,14 @@ def job_command(job: Job, results: Path, cuda: bool, compile: bool) -> list[str]
         fast = ["--compile"] if compile and pixel_run(job) else []
         return [sys.executable, str(job.script.frozen(results)), *job.flags(results, cuda), *fast]
     runs = [str(run.folder(results)) for run in job.after]
-    order = [job.function.__module__, job.kind, runs, job.options, str(job.mark(results)), cuda]
+    order = [
+        job.function.__module__,
+        job.kind,
+        runs,
+        job.options,
+        str(job.done_file(results)),
+        cuda,
+    ]
     return [sys.executable, "-m", "reproduce.measures", json.dumps(order, ensure_ascii=False)]
 
 
@@ -44,7 +51,7 @@ def make_plan(jobs: list[Job], results: Path, machine: Machine) -> Plan:
             "environment": environment,
             # A user's task may be a module in the folder that the command was typed in.
             "folder": os.getcwd() if isinstance(job, Run) else None,
-            "result": str(job.mark(results)),
+            "result": str(job.done_file(results)),
             "attempts": str(job.folder(results) / ATTEMPTS) if isinstance(job, Run) else None,
             "log": str(results / "logs" / f"{job.name}.log"),
             "done": f"done/{job.name}.{'gpu' if cuda else 'cpu'}",

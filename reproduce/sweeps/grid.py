@@ -52,7 +52,7 @@ def tasks_of(run: Run) -> list[dict[str, Any]]:
     """Outside the pendulum. A sweep's student has folders for its experts."""
     if run.role == "student":
         return [task for expert in run.args.experts for task in read_weights(expert).about["tasks"]]
-    if run.script.world == "pixels":
+    if run.script.domain == "pixels":
         return run.tasks
     return [run.script.base.module.gym_task(run.args)]
 
@@ -61,16 +61,16 @@ def checked_run(script: Script, words: Sequence[str]) -> Run:
     """Named after its experts and all its code. Stops if it would fail, or could not be scored."""
     run, inputs, modules = Run(flags.parse(script, words), copy=script), [], []
     # A measurement can play the weights, but only with our own networks and games.
-    can_be_played = script.world == "pixels" and not script.edit
-    if script.world != "pendulum" and not run.args.final_episodes and not can_be_played:
+    can_be_played = script.domain == "pixels" and not script.edit
+    if script.domain != "pendulum" and not run.args.final_episodes and not can_be_played:
         stop("a sweep compares final evaluations, so --final-episodes must be above 0")
     if run.role == "student":
         for expert in run.args.experts:
             read_weights(expert)
             inputs.append(digest_of(expert / WEIGHTS))
-        if script.world == "pixels":
+        if script.domain == "pixels":
             run.args.for_game(tasks_of(run)[0]["env_id"])
-    for task in tasks_of(run) if script.world == "gymnasium" else []:
+    for task in tasks_of(run) if script.domain == "gymnasium" else []:
         script.base.module.FlatEnvs(task, 1, [0], run.args.modules).close()
         modules += code.task_modules(task, run.args.modules)
     inputs += [code.task_digest(modules)] if modules else []
@@ -90,11 +90,11 @@ def label(run: Run, names: Sequence[str]) -> list[str]:
 
 def task_label(run: Run, varied: Sequence[str]) -> str | None:
     """The pendulum's levels count as one task."""
-    if run.script.world == "pendulum":
+    if run.script.domain == "pendulum":
         return f"pendulum, levels {spans(run.levels)}" if run.levels else "pendulum"
     if run.role == "student":
         return None
-    if run.script.world == "gymnasium" and varied:
+    if run.script.domain == "gymnasium" and varied:
         return ", ".join(label(run, varied)).removeprefix("env_id=")
     return str(tasks_of(run)[0]["name"])
 

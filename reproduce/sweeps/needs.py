@@ -21,13 +21,17 @@ class Needs(NamedTuple):
 
 
 def scores_of(run: Run) -> Measurement:
-    return logs.scores_of(run) if run.script.world == "pixels" else Measurement(logs.scores, (run,))
+    return (
+        logs.scores_of(run) if run.script.domain == "pixels" else Measurement(logs.scores, (run,))
+    )
 
 
 def folder_of(job: Measurement, results: Path, recorded: Path | None) -> Path:
     """`recorded`, if that has a valid `job` and `results` has neither it nor its run."""
-    is_here = job.mark(results).exists() or any(run.mark(results).exists() for run in job.after)
-    if recorded and not is_here and job.mark(recorded).exists():
+    is_here = job.done_file(results).exists() or any(
+        run.done_file(results).exists() for run in job.after
+    )
+    if recorded and not is_here and job.done_file(recorded).exists():
         return results if integrity.fault(job, recorded) else recorded
     return results
 
@@ -39,7 +43,10 @@ def match_precision(
 
     def is_trained(run: Run) -> bool:
         job = scores_of(run)
-        return run.mark(results).exists() or job.mark(folder_of(job, results, recorded)).exists()
+        return (
+            run.done_file(results).exists()
+            or job.done_file(folder_of(job, results, recorded)).exists()
+        )
 
     runs = [run for cell in cells for run in cell.runs if "full_bfloat16" in run.script.defaults]
     new = [run for run in runs if not is_trained(run)]
@@ -56,16 +63,16 @@ def logs_of(run: Run, folder: Path, by_task: bool) -> list[Measurement]:
     """Its score and curves. Only sweeps take pooled curves, by which an export knows their runs."""
     kinds = [logs.pooled_curves, logs.curves] if by_task else [logs.pooled_curves]
     scores, curves = scores_of(run), [Measurement(kind, (run,)) for kind in kinds]
-    if scores.mark(folder).exists() and not run.mark(folder).exists():
+    if scores.done_file(folder).exists() and not run.done_file(folder).exists():
         # A run whose folder is elsewhere is not trained again for its curves.
         either = [Measurement(kind, (run,)) for kind in (logs.curves, logs.pooled_curves)]
-        stored = [job for job in either if job.mark(folder).exists()]
+        stored = [job for job in either if job.done_file(folder).exists()]
         curves = stored if by_task else stored[-1:]
     return [*curves, scores]
 
 
 def blind_play_of(run: Run, request: Request) -> Iterator[tuple[str, Measurement]]:
-    for task in tasks_of(run) if run.script.world == "pixels" else []:
+    for task in tasks_of(run) if run.script.domain == "pixels" else []:
         yield "train", blind_check.measurement(request, task["env_id"], [task])
         if run.script.tests_itself and not is_atari(task["env_id"]):
             yield "test", blind_check.measurement(request, task["env_id"], [all_levels(task)])

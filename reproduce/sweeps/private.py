@@ -25,7 +25,7 @@ def of_other_sweeps(entries: dict[str, Entry], sweeps: Sequence[str], results: P
         for run in entry.about["runs"].keys() - named:
             script = SCRIPTS.get(entry.about["runs"][run]["algorithm"])
             curves = measurement_name(logs.pooled_curves.__name__, [run], {})
-            if not script or script.world == "gymnasium":
+            if not script or script.domain == "gymnasium":
                 private.add(name)
             elif (results / "measurements" / f"{curves}.json").exists():  # Only sweeps take these.
                 maybe_shared.add(name)

@@ -327,8 +327,8 @@ def test_a_student_logs_each_tasks_score_under_its_own_tag(register, tmp_path):
 # The task's code
 
 MAZE = {
-    "maze/__init__.py": "import gymnasium\ngymnasium.register('Maze-v0', 'maze.world.env:Maze')\n",
-    "maze/world/env.py": """
+    "maze/__init__.py": "import gymnasium\ngymnasium.register('Maze-v0', 'maze.domain.env:Maze')\n",
+    "maze/domain/env.py": """
 import gymnasium as gym
 import numpy as np
 from .. import rules
@@ -344,7 +344,7 @@ class Maze(gym.Env):
         return 0, GOLD * rules.FACTOR, True, False, {}
 """,
     "maze/rules.py": "FACTOR = 1\n",
-    "maze/world/prizes.py": "GOLD = 1\n",
+    "maze/domain/prizes.py": "GOLD = 1\n",
     "maze/unused.py": "UNUSED = 1\n",
 }
 
@@ -384,7 +384,7 @@ def test_an_edited_reward_gives_new_runs(maze, tmp_path):
     first = ()
     first = train()
     assert train() == first
-    (tmp_path / "maze/world/prizes.py").write_text("GOLD = 100\n")
+    (tmp_path / "maze/domain/prizes.py").write_text("GOLD = 100\n")
     scores = [list(result(run)["scores"].values()) for run in (*first, *train())]
     assert scores == [[1], [1], [100], [100]]
     with pytest.raises(SystemExit, match="has been edited"):
@@ -412,7 +412,7 @@ def test_an_edited_reward_gives_new_runs(maze, tmp_path):
         ),
         ({"env_id": "Adapter-v0", "options": {"env_id": "maze:Maze-v0"}}, "--modules shimmy"),
         ({"options": {"id": "maze:Maze-v0"}}, "cannot make the task"),
-        ({"options": {"entry_point": "maze.world.env:Maze"}}, "cannot make the task"),
+        ({"options": {"entry_point": "maze.domain.env:Maze"}}, "cannot make the task"),
     ],
 )
 def test_a_stored_task_imports_only_what_the_caller_names(stored, message, maze, monkeypatch):

@@ -52,11 +52,11 @@ def run_here(targets, request, results, **at_most):
             SCRIPTS[job.algorithm].train(args)
         else:
             options = job.options | {name: at_most[name] for name in at_most.keys() & job.options}
-            store.measure(job.function, folders, options, job.mark(results), cuda=False)
+            store.measure(job.function, folders, options, job.done_file(results), cuda=False)
 
 
 def store_rows(job, rows, results):
     """A sound measurement that holds these rows."""
     text = store.as_text(pd.DataFrame(rows))
     about = {"format_version": 1, "runs": {}, "cpu_seconds": 0, "code": version(job.function)}
-    store.write(job.mark(results), text, about | {"sha256": store.text_digest(text)})
+    store.write(job.done_file(results), text, about | {"sha256": store.text_digest(text)})

@@ -48,7 +48,7 @@ def describe_system(machine: Machine, results: Path) -> str:
 def run_trial(case: tuple[str, str], machine: Machine, folder: str, deadline: float) -> str:
     """Its line of the report."""
     name, variant = case
-    cuda = machine.cuda and SCRIPTS[name].world == "pixels"
+    cuda = machine.cuda and SCRIPTS[name].domain == "pixels"
     what = f"{name:<26}{'GPU' if cuda else 'CPU':<5}{variant:<20}"
     command = [sys.executable, "-m", trial.__name__, name, folder, *VARIANTS[variant]]
     variables = os.environ | environment(threads=min(4, machine.cores) if cuda else 1)
@@ -78,7 +78,7 @@ def main(device: str, minutes: str, install_qt: bool, results: Path) -> None:
     if machine.gpu_trouble:
         stop(f"{machine.gpu_trouble}. To do without the GPU, set DEVICE=cpu")
     qt.ensure(install_qt)
-    on_pixels = [name for name in trial.CASES if SCRIPTS[name].world == "pixels"]
+    on_pixels = [name for name in trial.CASES if SCRIPTS[name].domain == "pixels"]
     cases = [(name, "float32") for name in trial.CASES]
     for variant in list(VARIANTS)[1:]:
         if machine.can_run_bfloat16 or "bfloat16" not in variant:

@@ -50,7 +50,7 @@ def trained(own_folder, monkeypatch):
                 names.append(job.name)
             else:
                 runs = [run.folder(results) for run in job.after]
-                store.measure(job.function, runs, job.options, job.mark(results), cuda=False)
+                store.measure(job.function, runs, job.options, job.done_file(results), cuda=False)
         return []
 
     monkeypatch.setattr(complete, "execute", execute)

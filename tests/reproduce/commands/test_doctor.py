@@ -14,7 +14,7 @@ def test_it_has_a_trial_for_every_script():
     assert trial.CASES.keys() == SCRIPTS.keys()
 
 
-@pytest.mark.parametrize("name", [name for name in SCRIPTS if SCRIPTS[name].world == "pixels"])
+@pytest.mark.parametrize("name", [name for name in SCRIPTS if SCRIPTS[name].domain == "pixels"])
 def test_a_wrong_fast_path_is_noticed_in_each_pixel_script(name, tmp_path, monkeypatch):
     def doubling(function, run):
         def losses(*inputs):

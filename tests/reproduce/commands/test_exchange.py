@@ -124,7 +124,7 @@ def test_a_sweep_of_a_papers_script_stays_out_but_a_run_that_both_have_goes(labs
         (logs.pooled_curves, own),
         (logs.scores, own),
     ]:
-        mark = Measurement(function, (run,)).mark(results)
+        mark = Measurement(function, (run,)).done_file(results)
         store.measure(function, [run.folder(results)], {}, mark, cuda=False)
     command(("export", str(tmp_path / "lab.json.gz")), results)
     assert exported(tmp_path / "lab.json.gz") == exported(labs / "1-1.json.gz")

@@ -149,7 +149,7 @@ def test_new_runs_take_the_precision_of_their_seeds_baseline(has_bfloat16, tmp_p
     cells = grid(["ppo_cssc"], ["--gamma", "0.9", "0.5"], [1, 2], Request("smoke"))
     baseline = run_in_bfloat16(cells[0].runs[0])
     baseline.folder(tmp_path).mkdir(parents=True)
-    baseline.mark(tmp_path).touch()
+    baseline.done_file(tmp_path).touch()
     matched = match_precision(cells, tmp_path, None, has_bfloat16)
     precisions = [[run.args.full_bfloat16 for run in cell.runs] for cell in matched]
     assert precisions == [[True, False], [has_bfloat16, False]]

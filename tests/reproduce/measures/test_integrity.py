@@ -79,7 +79,7 @@ def test_a_damaged_measurement_without_its_runs_is_named_and_gives_no_verdict(
 ):
     request, job = recorded
     assert fault(job, tmp_path) is None
-    spoil(job.mark(tmp_path), damage)
+    spoil(job.done_file(tmp_path), damage)
     outcome = Outcome(TABLE1, request, tmp_path)
     assert f"{job.name}.csv" in outcome.faults[0]
     assert {verdict.word for verdict in outcome.verdicts} == {"not tested"}
@@ -88,7 +88,7 @@ def test_a_damaged_measurement_without_its_runs_is_named_and_gives_no_verdict(
 def test_a_measurement_without_digests_opens_as_it_is(recorded, tmp_path):
     request, job = recorded
     before = Outcome(TABLE1, request, tmp_path).markdown()
-    as_released(job.mark(tmp_path))
+    as_released(job.done_file(tmp_path))
     assert Outcome(TABLE1, request, tmp_path).markdown() == before
 
 
@@ -102,7 +102,7 @@ def test_nothing_that_is_set_aside_is_written_over(tmp_path):
 
 def test_a_byte_order_mark_and_other_line_endings_are_no_damage(recorded, tmp_path):
     request, job = recorded
-    before, file = Outcome(TABLE1, request, tmp_path), job.mark(tmp_path).with_suffix(".csv")
+    before, file = Outcome(TABLE1, request, tmp_path), job.done_file(tmp_path).with_suffix(".csv")
     file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
     assert Outcome(TABLE1, request, tmp_path).markdown() == before.markdown()
 
@@ -111,14 +111,14 @@ def test_a_byte_order_mark_and_other_line_endings_are_no_damage(recorded, tmp_pa
 def test_what_is_damaged_or_stale_is_planned_and_measured_again(results, capsys):
     wanted = in_turn([TABLE1], SMOKE)
     cut, stale = wanted[:2]
-    before = [store.csv_text(job.mark(results)) for job in (cut, stale)]
-    spoil(cut.mark(results), "deleted")
-    about = json.loads(stale.mark(results).read_text())
-    stale.mark(results).write_text(json.dumps(about | {"code": "of other code"}))
+    before = [store.csv_text(job.done_file(results)) for job in (cut, stale)]
+    spoil(cut.done_file(results), "deleted")
+    about = json.loads(stale.done_file(results).read_text())
+    stale.done_file(results).write_text(json.dumps(about | {"code": "of other code"}))
     assert [job.name for job in left_to_do(wanted, results)] == [cut.name, stale.name]
     make("table1", results)
     assert "is stale" in capsys.readouterr().err
-    assert [store.csv_text(job.mark(results)) for job in (cut, stale)] == before
+    assert [store.csv_text(job.done_file(results)) for job in (cut, stale)] == before
     assert (results / "measurements" / "replaced" / f"{stale.name}.csv").exists()
 
 
@@ -131,16 +131,16 @@ def test_an_edited_metric_has_another_version(monkeypatch, recorded, tmp_path):
 
 def test_a_run_whose_log_lost_its_end_is_named_until_it_is_restored(results):
     job = in_turn([FIGURE1], SMOKE)[0]
-    folder, whole = job.after[0].folder(results), store.csv_text(job.mark(results))
-    job.mark(results).unlink()
+    folder, whole = job.after[0].folder(results), store.csv_text(job.done_file(results))
+    job.done_file(results).unlink()
     rows = (folder / "episodes.csv").read_text().splitlines(keepends=True)
     (folder / "episodes.csv").write_text("".join(rows[:-60]))
     with pytest.raises(SystemExit, match=f"run {folder.name} is damaged: episodes.csv"):
         make("figure1", results)
-    assert not job.mark(results).exists()
+    assert not job.done_file(results).exists()
     (folder / "episodes.csv").write_text("".join(rows))
     make("figure1", results)
-    assert store.csv_text(job.mark(results)) == whole
+    assert store.csv_text(job.done_file(results)) == whole
 
 
 def test_a_student_whose_expert_was_trained_again_is_mixed(results):
@@ -150,7 +150,7 @@ def test_a_student_whose_expert_was_trained_again_is_mixed(results):
     shutil.rmtree(expert.folder(results))
     for job in wanted:
         if expert.name in [run.name for run in job.after]:
-            job.mark(results).unlink(missing_ok=True)
+            job.done_file(results).unlink(missing_ok=True)
     # Another seed stands in for another processor's rounding.
     other = type(expert.args)(**vars(expert.args) | {"seed": 7, "run_dir": expert.folder(results)})
     SCRIPTS[expert.algorithm].train(other)
@@ -171,9 +171,9 @@ def test_a_run_that_an_earlier_release_trained_with_an_edited_script_is_refused(
 
 def test_a_measurement_of_an_unknown_scripts_run_gives_no_verdict(recorded, tmp_path):
     request, job = recorded
-    about = json.loads(job.mark(tmp_path).read_text())
+    about = json.loads(job.done_file(tmp_path).read_text())
     about["runs"][job.after[0].name]["script_sha256"] = "0" * 64
-    job.mark(tmp_path).write_text(json.dumps(about))
+    job.done_file(tmp_path).write_text(json.dumps(about))
     outcome = Outcome(TABLE1, request, tmp_path)
     assert "was trained by an edited" in outcome.faults[0]
     assert {verdict.word for verdict in outcome.verdicts} == {"not tested"}

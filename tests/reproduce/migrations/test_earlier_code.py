@@ -99,7 +99,7 @@ def test_an_atari_score_of_training_episodes_opens_unless_its_run_was_stopped(
     described = {"algorithm": "rainbow_cssc", "settings": {}, "steps": 64, **sha256}
     described |= {"hardware": {"cpu": "Z80", "gpu": None}, "wall_seconds": 1.0, "cpu_seconds": 1.0}
     described |= {"resumes": [resume | sha256 for resume in resumes], "git_commit": None}
-    change(stored.mark(tmp_path), runs={own.name: described})
+    change(stored.done_file(tmp_path), runs={own.name: described})
     outcome = Outcome(table8, request, tmp_path)
     assert bool(outcome.found) == is_used
     assert ("-17.2" in outcome.markdown()) == ("Not played" in outcome.markdown()) == is_used

@@ -49,7 +49,9 @@ def test_a_folder_opens_with_its_numbers_and_nothing_left_to_do(released):
 def test_an_export_gives_the_recorded_measurements(tmp_path):
     main(["import", str(EXPORT), "--results", str(tmp_path)])
     for job in in_turn(TARGETS, REQUEST, tmp_path):
-        assert store.csv_text(job.mark(tmp_path)) == store.csv_text(job.mark(store.RECORDED))
+        assert store.csv_text(job.done_file(tmp_path)) == store.csv_text(
+            job.done_file(store.RECORDED)
+        )
 
 
 def test_a_damaged_one_is_named_and_not_converted(released, capsys):

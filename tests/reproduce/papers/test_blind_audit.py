@@ -87,7 +87,7 @@ def folder(tmp_path):
 
 @pytest.mark.slow
 def test_an_edited_recording_is_named_and_measured_again(folder):
-    file = CHEAPEST.mark(folder).with_suffix(".csv")
+    file = CHEAPEST.done_file(folder).with_suffix(".csv")
     recorded = file.read_text()
     file.write_text(recorded.replace("1", "2", 1))
     assert blind_audit.faults(folder) == [f"{file.name} is damaged, or was edited"]

@@ -192,11 +192,11 @@ def as_if_stopped(target, results):
     """A recorded target, had each of its runs been resumed once."""
     request = recorded_request(target)
     for job in in_turn([target], request, store.RECORDED):
-        mark = job.mark(store.RECORDED)
+        mark = job.done_file(store.RECORDED)
         about = json.loads(mark.read_text())
         for run in about["runs"].values():
             run["resumes"] = [{"step": 32, "script_sha256": run["script_sha256"]}]
-        store.write(job.mark(results), store.csv_text(mark), about)
+        store.write(job.done_file(results), store.csv_text(mark), about)
     return Outcome(target, request, results)
 
 

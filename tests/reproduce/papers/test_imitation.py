@@ -129,7 +129,7 @@ def test_real_students_have_as_many_updates_on_the_game_and_their_agreement_is_c
         states = torch.as_tensor(load_states(expert).observations)
         agents = load_pixel_agent(expert, cuda=False), load_pixel_agent(student, job.env_id, False)
         theirs, own = (agent(states).argmax(1).numpy() for agent in agents)
-        found = store.read(job.mark(tmp_path))[0].set_index("network")["agreement"]
+        found = store.read(job.done_file(tmp_path))[0].set_index("network")["agreement"]
         assert found["expert"] == 100
         assert found["student"] == pytest.approx(100 * np.mean(theirs == own), abs=1e-3)
 

@@ -213,7 +213,7 @@ def test_training_episodes_are_never_taken_for_a_score(tmp_path):
     target = made_up("table2", request, tmp_path, 1, scores=LEARNT, salient_pixels=FEWER).target
     for job in in_turn([target], request):
         if job.kind == "scores":
-            store_rows(job, store.read(job.mark(tmp_path))[0].assign(split="train"), tmp_path)
+            store_rows(job, store.read(job.done_file(tmp_path))[0].assign(split="train"), tmp_path)
     assert "blind play was not measured" in Outcome(target, request, tmp_path).markdown()
 
 

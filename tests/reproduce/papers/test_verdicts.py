@@ -26,7 +26,7 @@ def test_students_that_are_stuck_on_one_action_are_named_and_get_no_verdict(tmp_
     shutil.copytree(store.RECORDED / "measurements", tmp_path / "measurements")
     for need in target.needs(request := recorded_request(target)):
         if need.labels["size"] > 1:
-            rows, _ = store.read(need.measurement.mark(tmp_path))
+            rows, _ = store.read(need.measurement.done_file(tmp_path))
             store_rows(
                 need.measurement, rows.assign(dim3=100, all_features=100, majority=100), tmp_path
             )

@@ -140,8 +140,8 @@ def test_a_paused_run_is_submitted_again_while_it_saves(ending, messages, tmp_pa
             os.utime(checkpoint, (len(calls), len(calls)))
         elif ending == "finishes":
             for job in jobs:
-                job.mark(tmp_path).parent.mkdir(parents=True, exist_ok=True)
-                job.mark(tmp_path).touch()
+                job.done_file(tmp_path).parent.mkdir(parents=True, exist_ok=True)
+                job.done_file(tmp_path).touch()
 
     monkeypatch.setattr(execute, "run_snakemake", run_snakemake)
     failures = execute.execute(jobs, tmp_path, Machine.parse(device="cpu"), False)

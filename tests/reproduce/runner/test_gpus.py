@@ -103,7 +103,7 @@ def test_snakemake_keeps_to_each_gpus_room(cards, monkeypatch, tmp_path):
     monkeypatch.setattr(
         workflow,
         "job_command",
-        lambda run, *_: [sys.executable, "-c", job, str(tmp_path), str(run.mark(tmp_path))],
+        lambda run, *_: [sys.executable, "-c", job, str(tmp_path), str(run.done_file(tmp_path))],
     )
     # The workers' own probe imports this in place of PyTorch.
     (tmp_path / "torch.py").write_text("print('[[\"A100\", 40960, true]]'); raise SystemExit")

@@ -14,8 +14,8 @@ MINI = Request("mini")
 
 def finish(jobs, results):
     for job in jobs:
-        job.mark(results).parent.mkdir(parents=True, exist_ok=True)
-        job.mark(results).touch()
+        job.done_file(results).parent.mkdir(parents=True, exist_ok=True)
+        job.done_file(results).touch()
 
 
 def precisions(request, results):
