@@ -805,7 +805,7 @@ class Run(ExitStack):
         if self.saved["csv_bytes"] == 0:
             self.csv.writerow(["step", "agent", "task", "split", "return", "length"])
         with patch("socket.gethostname", return_value="localhost"):  # It names the event file.
-            self.writer = self.enter_context(SummaryWriter(self.dir, purge_step=self.step + 1))
+            self.writer: Any = self.enter_context(SummaryWriter(self.dir, purge_step=self.step + 1))
         if self.args.track:
             import wandb
 
@@ -824,8 +824,8 @@ class Run(ExitStack):
         means = {"charts/SPS": self.step / (time.monotonic() - self.wall_start)}
         for name, value in values.items():
             means[f"{group}/{name}"] = torch.as_tensor(value).double().mean().item()
-        for tag, mean in means.items():
-            self.writer.add_scalar(tag, mean, self.step)
+        scalars = [{"tag": tag, "simple_value": mean} for tag, mean in means.items()]
+        self.writer.file_writer.add_summary({"value": scalars}, self.step)
         if self.args.track:
             self.tracker.log(means | {"global_step": self.step})
 

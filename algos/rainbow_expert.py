@@ -155,8 +155,8 @@ class Encoder(nn.Sequential):
         chunked = observations.is_cpu and not torch.compiler.is_compiling()
         if chunked and len(observations) > self.chunk_size:
             chunks = observations.split(self.chunk_size)
-            return torch.cat([self(chunk.to(dtype) / 255) for chunk in chunks])
-        return self(observations.to(dtype) / 255)
+            return torch.cat([self(chunk.to(dtype, copy=True).div_(255)) for chunk in chunks])
+        return self(observations.to(dtype, copy=True).div_(255))
 
 
 class ExpertNetwork(nn.Module):
@@ -939,7 +939,7 @@ class Run(ExitStack):
         if self.saved["csv_bytes"] == 0:
             self.csv.writerow(["step", "agent", "task", "split", "return", "length"])
         with patch("socket.gethostname", return_value="localhost"):  # It names the event file.
-            self.writer = self.enter_context(SummaryWriter(self.dir, purge_step=self.step + 1))
+            self.writer: Any = self.enter_context(SummaryWriter(self.dir, purge_step=self.step + 1))
         if self.args.track:
             import wandb
 
@@ -958,8 +958,8 @@ class Run(ExitStack):
         means = {"charts/SPS": self.step / (time.monotonic() - self.wall_start)}
         for name, value in values.items():
             means[f"{group}/{name}"] = torch.as_tensor(value).double().mean().item()
-        for tag, mean in means.items():
-            self.writer.add_scalar(tag, mean, self.step)
+        scalars = [{"tag": tag, "simple_value": mean} for tag, mean in means.items()]
+        self.writer.file_writer.add_summary({"value": scalars}, self.step)
         if self.args.track:
             self.tracker.log(means | {"global_step": self.step})
 
