@@ -8,7 +8,6 @@ Run it as root, with a base image that Podman has, and any further options for t
 
 import json
 import os
-import re
 import shlex
 import shutil
 import signal
@@ -21,7 +20,6 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.request import urlopen
 
-from algos import ppo_cssc
 from reproduce.measures.runs import ATTEMPTS
 from tests.analysis.support import replaced
 from tests.checks.kills import TARGET, training
@@ -83,14 +81,9 @@ def under_podman(folder):
 
 def your_method():
     """The commands of docs/your-method.md at a tiny size, as a script for a shell."""
-    source = Path(ppo_cssc.__file__).read_text()
-    ours = re.search(r"(?s)def auxiliary_loss\(.*?\n(?=\n\n)", source)[0]
-    edit = "import pathlib; mine = pathlib.Path('mine.py'); "
-    edit += f"mine.write_text(mine.read_text().replace({ours!r}, {page.LOSS!r}))"
     tiny = [*page.TINY, ("--seeds 1", "--seeds 1 --scale smoke")]
     return [
         page.COPY,
-        shlex.join(["python", "-c", edit]),
         replaced(page.SWEEP, *tiny),
         replaced(page.AT_SCALE, ("sweep", "plan sweep")),
         shlex.join(["python", "-c", page.FILM]),
