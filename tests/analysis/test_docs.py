@@ -130,4 +130,4 @@ def test_the_walk_from_experts_to_a_student_and_its_scores(tmp_path, monkeypatch
     )
     assert line in capsys.readouterr().out.splitlines()
     run("compare", "--baseline", "runs/expert1", "--candidate", "runs/student")
-    assert f"{tasks[0]} eval" in " ".join(capsys.readouterr().out.split())
+    assert f"| {tasks[0]} |" in " ".join(capsys.readouterr().out.split())

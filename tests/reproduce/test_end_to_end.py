@@ -16,7 +16,7 @@ from reproduce.cli import main
 from reproduce.commands.run import show
 from reproduce.measures import pendulum
 from reproduce.measures.runs import ATTEMPTS
-from reproduce.measures.versions import version
+from reproduce.measures.versions import code_digest
 from reproduce.model.request import Request
 from reproduce.output.outcome import Outcome
 from reproduce.papers.catalogue import TARGETS, select
@@ -156,7 +156,7 @@ def test_the_default_table_2s_are_made_by_small_agents_and_shown_beside_the_reco
 def test_every_target_is_made_from_real_runs(tmp_path, monkeypatch, request):
     # On all 4,900 states, the SVMs alone would take minutes.
     monkeypatch.setattr(pendulum, "pendulum_states", lambda level: pendulum_states(level)[::9])
-    request.addfinalizer(version.cache_clear)  # It would keep the digests of the patched code.
+    request.addfinalizer(code_digest.cache_clear)  # It would keep the digests of the patched code.
     measure_here(TARGETS, SMOKE, tmp_path)
     for target in TARGETS:
         outcome = Outcome(target, SMOKE, tmp_path)

@@ -81,6 +81,8 @@ def test_a_broken_loss_is_named(root, capsys, monkeypatch):
     """The experts learn their targets' atoms in reverse, and the students climb their loss."""
     target, loss = c51_pendulum_madelon.c51_target, distill_pendulum_madelon.distillation_loss
     monkeypatch.setattr(c51_pendulum_madelon, "c51_target", lambda *given: target(*given).flip(-1))
-    monkeypatch.setattr(distill_pendulum_madelon, "distillation_loss", lambda *given: -loss(*given))
+    monkeypatch.setattr(
+        distill_pendulum_madelon, "distillation_loss", lambda *x: (-loss(*x)[0], {})
+    )
     said = failure(verify.retrain, root, capsys)
     assert re.search("new pendulum experts .* no longer learns.* students .* no longer", said)

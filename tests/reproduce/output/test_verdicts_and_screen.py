@@ -15,7 +15,7 @@ from reproduce.output.verdicts import claims_table, comparisons_table
 from reproduce.papers.catalogue import select
 from tests.reproduce.papers.test_cssc import TABLE2, made_up
 
-STUDY = Request.parse("mini", "starpilot")
+STUDY = Request.parse("mini", "starpilot easy")
 (TABLE7,) = select("table7", "cssc")
 
 

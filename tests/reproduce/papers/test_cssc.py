@@ -59,14 +59,13 @@ def test_a_test_score_is_labelled_by_blind_play_on_unseen_levels(test, labels, h
     assert (rows[3][-2] != "n/a") == has_gain
 
 
-def test_mini_trains_small_agents_on_the_papers_levels_for_all_but_hard_mode_and_atari():
+def test_mini_trains_small_agents_on_the_papers_levels():
+    easy, hard, atari = ("pooled", 200), ("pooled", 500), ("small", 0)
     for target in select("all", "cssc"):
         declared = runs_of([target], MINI)
-        if target.name in ("table6", "table8", "figure4"):
-            assert not declared
-        elif target.name != "controls-shuffled":
+        if target.name != "controls-shuffled":
             assert bool(declared) == bool(runs_of([target], Request("smoke"))), target.name
-            assert {(run.args.encoder, len(run.levels)) for run in declared} <= {("pooled", 200)}
+            assert {(run.args.encoder, len(run.levels)) for run in declared} <= {easy, hard, atari}
 
 
 def made_up(target, request, results, train, test):
@@ -131,17 +130,17 @@ def test_the_recorded_control_has_little_power_in_proportion():
 
 
 @pytest.mark.slow
-def test_a_row_without_hard_mode_or_atari_says_so_and_judges_the_rest(tmp_path):
-    outcome = made_up(TABLE2, MINI, tmp_path, train=[6, 4], test=[2, 3])
+def test_a_request_without_hard_mode_says_so_and_judges_the_rest(tmp_path):
+    easy = Request.parse("mini", "starpilot easy")
+    outcome = made_up(TABLE2, easy, tmp_path, train=[6, 4], test=[2, 3])
     assert words(outcome) == ["inconclusive", "supported", "not tested", "not tested"]
     assert "points the other way" in outcome.verdicts[0].qualifier
     assert {row[4] for row in as_cells(outcome.tables[0]) if row[0] == "hard"} == {"not run"}
     (gain,) = outcome.verdicts[1].parts
     base, bigram = (runs.EASY.paper["Starpilot", "test", method].mean for method in runs.BIGRAM)
     assert gain.expected == pytest.approx((bigram - base) * (2 - 1) / (base - 1))
-    figure = made_up(*select("figure2", "cssc"), MINI, tmp_path, [6, 4], [2, 3]).figure()
+    figure = made_up(*select("figure2", "cssc"), easy, tmp_path, [6, 4], [2, 3]).figure()
     assert [[text.get_text() for text in axes.texts] for axes in figure.axes] == [[], ["not run"]]
-    assert not runs_of(select("table8", "cssc"), MINI)
     assert {run.env_id for run in runs_of(select("figure10", "cssc"), MINI)} == {"StarpilotEasy-v0"}
 
 

@@ -133,10 +133,10 @@ def test_real_students_have_as_many_updates_on_the_game_and_their_agreement_is_c
         assert found["expert"] == 100
         assert found["student"] == pytest.approx(100 * np.mean(theirs == own), abs=1e-3)
 
-        def counted(student, adapter, teacher, *rest, run=job.after[1]):
-            is_breakout = teacher.head[-1].out_features == 4 * 51  # Pong has 6 actions.
+        def counted(student, adapter, batch, *rest, run=job.after[1]):
+            is_breakout = batch.expert_probs.shape[1] == 4  # Pong has 6 actions.
             updates[len(run.after)] += is_breakout
-            return losses(student, adapter, teacher, *rest)
+            return losses(student, adapter, batch, *rest)
 
         monkeypatch.setattr(distill_amn, "actor_mimic_losses", counted)
         folders = tuple(run.folder(tmp_path) for run in job.after[1].after)
