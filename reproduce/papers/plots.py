@@ -48,6 +48,16 @@ def histograms(axes: Axes, groups: Mapping[str, pd.Series], bins: np.ndarray | N
     axes.set(xlabel="return (line: mean)", ylabel="share (%)")
 
 
+def dots(axes: Axes, groups: Mapping[str, pd.Series]) -> None:
+    """A row for each group, with a dot for each value and a stroke at its mean."""
+    for index, values in enumerate(groups.values()):
+        colour, heights = style.COLOURS[index], index + np.linspace(-0.2, 0.2, len(values))
+        axes.plot(values, heights, style.MARKERS[index], color=colour, ms=4, alpha=0.7)
+        axes.vlines(values.mean(), index - 0.3, index + 0.3, "black", label="mean")
+    axes.set_yticks(range(len(groups)), list(groups))
+    axes.set_ylim(len(groups) - 0.5, -0.5)
+
+
 def embeddings(
     data: pd.DataFrame, game: str, methods: Sequence[str], column: str, titles: Mapping[str, str]
 ) -> Figure:

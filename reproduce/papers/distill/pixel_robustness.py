@@ -80,10 +80,11 @@ def draw(data: pd.DataFrame) -> Figure:
     for panel, game in zip(axes, games_in(data), strict=True):
         rows = where(data, kind="level_returns", game=game)
         groups = {name: where(rows, network=name)["return"] for name in NETWORKS if len(rows)}
-        if groups:
-            plots.histograms(panel, groups)
         if most := rows.reindex(columns=["episodes"])["episodes"].fillna(0).max():
+            plots.dots(panel, groups)  # Only each agent's mean was kept.
             panel.set_xlabel(f"an agent's mean return over {most:.0f} episodes")
+        elif groups:
+            plots.histograms(panel, groups)
         panel.axvline(blind_unseen(data, game), color="0.4", ls=":", label="blind play")
         panel.set_title(f"{game}: unseen levels")
     style.legend(figure, axes)
