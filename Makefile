@@ -3,6 +3,7 @@ Targets
   reproduce-tableN, reproduce-figureN   train what is missing, then print and write the result
   reproduce-all                         every table, figure and control of both papers
   reproduce-controls                    the experiments that neither paper ran
+  reproduce-agreement                   both Table 2s on the 8 seeds that a default run is compared with
   reproduce-learning                    small-scale evidence that each pixel script learns
   reproduce-baselines                   our baselines against published curves (for a GPU)
   reproduce-sensitivity                 the pendulum under each choice that its paper leaves open

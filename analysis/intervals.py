@@ -50,6 +50,13 @@ def mean_interval(values: ArrayLike, confidence: float = 0.95) -> Interval:
     return Interval(mean, float(low), float(high), n)
 
 
+def prediction_interval(values: ArrayLike, confidence: float = 0.95) -> Interval:
+    """Where one more value will fall, if they all come from one normal distribution."""
+    mean, low, high, n = mean_interval(values, confidence)
+    half_width = (high - low) / 2 * (n + 1) ** 0.5
+    return Interval(mean, mean - half_width, mean + half_width, n)
+
+
 def difference_interval(
     values: ArrayLike, baseline: ArrayLike, confidence: float = 0.95
 ) -> Interval:

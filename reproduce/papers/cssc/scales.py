@@ -124,7 +124,7 @@ SCALES = {
     ),
     # Only Rainbow in easy mode learns here. The other suites are the paper's runs, cut short.
     "quick": Scale(
-        easy=ONE_LEVEL,
+        easy=MINI_RAINBOW._replace(seeds=1, steps=300_000, evaluations=6),
         hard=Runs(PROCGEN, 1, 1_600, QUICK_EPISODES | {"saved_states": 500}, evaluations=2),
         atari=Runs(ATARI, 1, 1_600, {"max_episode_steps": 200, "saved_states": 500}),
         ppo=Runs(

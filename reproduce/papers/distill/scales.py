@@ -205,7 +205,7 @@ SMALL_ATARI = SMALL_PROCGEN.with_flags(
 )._replace(levels=None, seeds=3, overlay_states=1)
 # These two levels were chosen because they are learnt quickly.
 QUICK_FRUITBOT = SMALL_FRUITBOT.with_flags(expert={}, student={"total_timesteps": 24_000})._replace(
-    seeds=1, levels=lambda seed: [2, 3]
+    seeds=1, levels=lambda seed: [2, 3], precision="float32"
 )
 
 FEW_GAMES = ATARI[:2] + PROCGEN[:2]
