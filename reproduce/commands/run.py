@@ -7,6 +7,7 @@ from reproduce.measures import store
 from reproduce.model.request import Request
 from reproduce.model.target import Target
 from reproduce.output.outcome import Outcome
+from reproduce.output.review import is_reviewed, review
 from reproduce.output.screen import screen
 from reproduce.papers.catalogue import require_games, select
 from reproduce.runner.complete import complete
@@ -17,9 +18,13 @@ def show(targets: list[Target], request: Request, results: Path) -> list[str]:
     """Write and then print the targets. Returns what is wrong with any of their measurements."""
     with store.locked(results):
         outcomes = [Outcome(target, request, results) for target in targets]
-        written = [outcome.write(results) for outcome in outcomes]
-    for outcome, files in zip(outcomes, written, strict=True):
-        print(f"\n{screen(outcome, files)}")
+        written = {outcome: outcome.write(results) for outcome in outcomes}
+    reviewed = {outcome: files for outcome, files in written.items() if is_reviewed(outcome)}
+    for outcome, files in written.items():
+        if outcome not in reviewed:
+            print(f"\n{screen(outcome, files)}")
+    if reviewed:
+        print(f"\n{review(reviewed)}")
     mixed = [f"{each.target.label} mixes two trainings of a run" for each in outcomes if each.mixed]
     return [fault for outcome in outcomes for fault in outcome.faults] + mixed
 

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tabulate import tabulate
@@ -13,7 +14,9 @@ from reproduce.output import verdicts
 from reproduce.output.outcome import Outcome, labelled
 from reproduce.output.scope import counted, extent, seed_counts
 from reproduce.output.tables import as_cells
-from reproduce.papers.layouts import BLIND, LAYOUTS, Cells, Layout
+from reproduce.papers.layouts import LAYOUTS
+
+Cells = Mapping[str, Mapping[str, str]]  # By row, and then by column.
 
 
 def wrapped(text: str, hanging: str = "") -> str:
@@ -21,6 +24,14 @@ def wrapped(text: str, hanging: str = "") -> str:
     return textwrap.fill(
         text, 100, subsequent_indent=hanging, break_on_hyphens=False, break_long_words=False
     )
+
+
+def underlined(heading: str) -> str:
+    return f"{heading}\n{'=' * len(heading)}"
+
+
+def files_line(files: Sequence[Path]) -> str:
+    return f"Files in {files[0].parent}: {', '.join(file.name for file in files)}"
 
 
 def as_text(table: Table) -> str:
@@ -44,8 +55,6 @@ def stacked(blocks: Mapping[str, Cells]) -> Iterator[str]:
     for title, cells in blocks.items():
         yield wrapped(title, "    ")
         yield from (line(name, row) for name, row in cells.items())
-    if any(BLIND in cell for _, row in rows for cell in row.values()):
-        yield f"{BLIND} Not a result: no better than blind play (random or constant actions)."
 
 
 def in_short(outcome: Outcome) -> str:
@@ -60,12 +69,12 @@ def in_short(outcome: Outcome) -> str:
     return "; ".join([*parts, fewest + counted(max(seeds), "seed")])
 
 
-def beside_the_paper(layout: Layout, outcome: Outcome) -> str:
-    blocks = {"The paper": layout.paper}
-    for name, own in (("Recorded", outcome.recorded), ("This run", outcome)):
-        if own:
-            blocks[f"{name} ({in_short(own)})"] = layout.ours(own.data)
-    return "\n".join([wrapped(layout.caption), *stacked(blocks)])
+def beside_the_paper(outcome: Outcome) -> str:
+    table = LAYOUTS[outcome.target.key](outcome.data)
+    whose = "recorded" if outcome.request.recorded else "this run"
+    agents = ", with small agents" if outcome.is_small else ""
+    ours = f"Ours: {whose} at SCALE={outcome.request.scale}{agents} ({in_short(outcome)})."
+    return as_text(replace(table, title=f"{table.title} {ours} Brackets are 95% intervals."))
 
 
 def verdict_lines(judged: Sequence[Verdict]) -> Iterator[str]:
@@ -82,10 +91,10 @@ def verdict_lines(judged: Sequence[Verdict]) -> Iterator[str]:
 
 
 def screen(outcome: Outcome, files: Sequence[Path]) -> str:
-    parts = [f"{outcome.target.heading}\n{'=' * len(outcome.target.heading)}"]
+    parts = [underlined(outcome.target.heading)]
     recorded = outcome.recorded
-    if layout := LAYOUTS.get(outcome.target.key):
-        parts[0] += f"\n{beside_the_paper(layout, outcome)}"
+    if outcome.target.key in LAYOUTS:
+        parts[0] += f"\n{beside_the_paper(outcome)}"
     else:
         parts += map(as_text, outcome.tables)
         if recorded:
@@ -98,5 +107,5 @@ def screen(outcome: Outcome, files: Sequence[Path]) -> str:
         lines.append(" ".join(["This run.", *labelled(outcome.scope() | outcome.limits())]))
     elif not outcome.faults:
         lines += outcome.notes
-    lines.append(f"Files in {files[0].parent}: {', '.join(file.name for file in files)}")
+    lines.append(files_line(files))
     return "\n\n".join([*parts, "\n".join(wrapped(line, "  ") for line in lines)])

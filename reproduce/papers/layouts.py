@@ -1,80 +1,69 @@
-"""Both Table 2s in their papers' own rows and columns, as the main command prints them."""
+"""Both Table 2s as the main command prints them: the paper's figures, with ours next to each."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import pandas as pd
 
+from reproduce.model.table import Table, ours
 from reproduce.papers.cssc import published as cssc
-from reproduce.papers.cssc.runs import BIGRAM, EASY, HARD, SHUFFLED, SPLITS
-from reproduce.papers.cssc.statistics import Arm, normalised, raw
+from reproduce.papers.cssc.runs import BIGRAM, EASY, HARD, SPLITS
+from reproduce.papers.cssc.statistics import Arm, improvement, normalised, raw
 from reproduce.papers.distill import pixel_runs
 from reproduce.papers.distill.pixel_tables import by_network
 from reproduce.papers.distill.published import SALIENT_PIXELS
 
-Cells = Mapping[str, Mapping[str, str]]  # By row, and then by column.
 BLIND = "*"  # Follows a number from an agent that is not above blind play.
+BLIND_NOTE = f"{BLIND} Not a result: no better than blind play (random or constant actions)."
 
 
-class Layout(NamedTuple):
-    caption: str
-    paper: Cells
-    ours: Callable[[pd.DataFrame], Cells]
+def cell(by_seed: pd.Series, spec: str, above_blind_play: bool) -> str:
+    if not (interval := ours(by_seed)):
+        return "not run"
+    return interval.text(spec) + ("" if above_blind_play else BLIND)
 
 
-def salient_pixels(data: pd.DataFrame) -> Cells:
-    cells: dict[str, dict[str, str]] = {network: {} for network in pixel_runs.NETWORKS}
-    for game in pixel_runs.games_in(data):
-        for network, counts in zip(cells, by_network(data, game, "pixels"), strict=True):
-            if len(counts):
-                flag = BLIND if pixel_runs.why_untested(data, game, network) else ""
-                cells[network][game] = f"{counts.mean():.0f}{flag}"
-    return cells
+def table(caption: str, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    flagged = any(text.endswith(BLIND) for row in rows for text in row)
+    return Table(caption, columns, rows, footnote=BLIND_NOTE if flagged else "")
 
 
-CSSC_COLUMNS = ("Rainbow", "Rainbow + bi-CSSC", "Improvement (%)")
-
-
-def cssc_scores(data: pd.DataFrame) -> Cells:
-    cells = {}
-    for suite, mode in ((EASY, "easy"), (SHUFFLED, "easy"), (HARD, "hard")):
-        for split in SPLITS:
-            scores = [normalised(suite, raw(data, suite, Arm(split, arm))) for arm in BIGRAM]
-            if any(own.empty for own in scores) or list(scores[0]) != list(scores[1]):
-                continue
-            base, bigram = (own.mean(axis=None) for own in scores)
-            above = [suite.blind_label(data, split, [arm], scores[0]) == "above" for arm in BIGRAM]
-            row = [
-                f"{mean:z.4f}{'' if is_above else BLIND}"
-                for mean, is_above in zip((base, bigram), above, strict=True)
-            ]
-            # A gain over a baseline near or below zero means nothing.
-            meant = base > 0.01 and any(above) and not suite.why_untested(data, BIGRAM, scores[0])
-            row.append(f"{100 * (bigram / base - 1):z.2f}" if meant else "n/a")
-            cells[f"{mode} ({split})"] = dict(zip(CSSC_COLUMNS, row, strict=True))
-    return cells
-
-
-def printed_by_cssc(mode: str, split: str) -> dict[str, str]:
-    row = [f"{cssc.NORMALISED[mode, split][arm]:.4f}" for arm in BIGRAM]
-    row.append(f"{cssc.IMPROVEMENT[mode, split]['bigram']:.2f}")
-    return dict(zip(CSSC_COLUMNS, row, strict=True))
-
-
-LAYOUTS = {
-    "distill/table2": Layout(
+def salient_pixels(data: pd.DataFrame) -> Table:
+    rows = []
+    for game in dict.fromkeys([*SALIENT_PIXELS, *pixel_runs.games_in(data)]):
+        row, printed = [game], SALIENT_PIXELS.get(game)
+        papers = [f"{mean:.0f}" for mean in printed[::2]] if printed else ["not played"] * 2
+        counts = by_network(data, game, "pixels")
+        for network, paper, own in zip(pixel_runs.NETWORKS, papers, counts, strict=True):
+            row += [paper, cell(own, ".0f", not pixel_runs.why_untested(data, game, network))]
+        rows.append(row)
+    caption = (
         "The mean number of pixels whose blurring changes a network's output. An expert learns one "
-        "game or level, and a student imitates several experts.",
-        {
-            network: {game: f"{figures[index]:.0f}" for game, figures in SALIENT_PIXELS.items()}
-            for network, index in (("expert", 0), ("student", 2))
-        },
-        salient_pixels,
-    ),
-    "cssc/table2": Layout(
+        "game or level, and a student imitates several experts."
+    )
+    return table(
+        caption, ["", "expert, paper", "expert, ours", "student, paper", "student, ours"], rows
+    )
+
+
+def cssc_scores(data: pd.DataFrame) -> Table:
+    rows = []
+    for suite in (EASY, HARD):
+        for split in SPLITS:
+            key, own = (suite.name, split), []
+            paper = [f"{cssc.NORMALISED[key][arm]:.4f}" for arm in BIGRAM]
+            paper.append(f"{cssc.IMPROVEMENT[key]['bigram']:+.2f}")
+            for arm in BIGRAM:
+                scores = normalised(suite, raw(data, suite, Arm(split, arm)))
+                above = suite.blind_label(data, split, [arm], scores) == "above"
+                own.append(cell(scores.mean(axis=1), "z.4f", above))
+            gain = improvement(data, suite, split, "bigram")
+            own.append(gain.text("+z.0f") if gain else "n/a")
+            rows += [[f"{suite.name} ({split})", "paper", *paper], ["", "ours", *own]]
+    caption = (
         "The mean score on training levels and on unseen (test) ones, where 0 to 1 is a game's "
-        "range. The paper averages 12 games in easy mode and 8 in hard, and we average fewer.",
-        {f"{mode} ({split})": printed_by_cssc(mode, split) for mode, split in cssc.NORMALISED},
-        cssc_scores,
-    ),
-}
+        "range. The paper averages 12 games in easy mode and 8 in hard."
+    )
+    return table(caption, ["", "", "Rainbow", "Rainbow + bi-CSSC", "Improvement (%)"], rows)
+
+
+LAYOUTS = {"distill/table2": salient_pixels, "cssc/table2": cssc_scores}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from analysis.intervals import Interval
 from analysis.scoring.games import RANGES
 from reproduce.model.claims import FEWEST_UNITS, Comparison, strength
 from reproduce.model.frames import matrix, present, unless_stopped, where
@@ -114,6 +115,24 @@ def compare(
         return Comparison(label, higher.mean(axis=1), lower.mean(axis=1), paired, untested=untested)
     by_game = higher.mean().rename_axis("game"), lower.mean().rename_axis("game")
     return Comparison(label, *by_game, untested=untested)
+
+
+def improvement(data: pd.DataFrame, suite: Suite, split: str, method: str) -> Interval | None:
+    """The difference from Rainbow and its interval, in percent of Rainbow's normalised score.
+
+    None where that means nothing: with too few units, on other games than Rainbow's, between
+    agents that play no better than blind, or over a score near or below zero.
+    """
+    arms = ["base", method]
+    base, own = (normalised(suite, raw(data, suite, Arm(split, arm))) for arm in arms)
+    if own.empty or list(own) != list(base) or suite.why_untested(data, arms, own):
+        return None
+    if "above" not in [suite.blind_label(data, split, [arm], own) for arm in arms]:
+        return None
+    if (rainbow := base.mean(axis=None)) <= 0.01:
+        return None
+    gain = compare("", 100 * own / rainbow, 100 * base / rainbow, None).interval()
+    return gain if gain and gain.n >= FEWEST_UNITS else None
 
 
 def difference(

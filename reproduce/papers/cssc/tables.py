@@ -15,7 +15,7 @@ from reproduce.model.table import Published, Table, ours
 from reproduce.model.target import Target
 from reproduce.papers.cssc import claims, published, runs
 from reproduce.papers.cssc.runs import ALL, ATARI, BIGRAM, EASY, HARD, PPO, SPLITS, Suite
-from reproduce.papers.cssc.statistics import Arm, normalised, paper_mean, played, raw
+from reproduce.papers.cssc.statistics import Arm, improvement, normalised, paper_mean, played, raw
 
 
 def splits_of(suite: Suite) -> Sequence[str]:
@@ -76,21 +76,12 @@ def summary(
     rows = []
     for suite in suites:
         for split in SPLITS:
-            baseline = normalised(suite, raw(data, suite, Arm(split, "base")))
-            base = baseline.mean(axis=1).mean()
             for method in methods:
                 own = normalised(suite, raw(data, suite, Arm(split, method)))
                 mean = ours(own.mean(axis=1))
                 gains: list[object] = ["", ""]
                 if method != "base":
-                    # A gain over a baseline near or below zero, or on other games, means nothing.
-                    meant = base > 0.01 and list(own) == list(baseline)
-                    meant = meant and not suite.why_untested(data, ["base", method], own)
-                    labels = [
-                        suite.blind_label(data, split, [arm], own) for arm in ("base", method)
-                    ]
-                    meant = meant and "above" in labels
-                    gain = mean and (100 * (mean.mean / base - 1) if meant else "n/a")
+                    gain = mean and (improvement(data, suite, split, method) or "n/a")
                     gains = [published.IMPROVEMENT[suite.name, split][method], gain]
                 name = "Rainbow" if method == "base" else f"with {method} CSSC"
                 paper = Published(published.NORMALISED[suite.name, split][method])
@@ -99,7 +90,7 @@ def summary(
     columns = ["mode", "levels", "method", "paper", "ours", "gain (%), paper", "gain (%), ours"]
     columns.append("blind play")
     title = "Mean normalised score. Ours: mean [95% interval over seeds], on the games named below."
-    tables = [Table(title, columns, rows, digits=[0, 0, 0, 4, 4, 2, 2, 0])]
+    tables = [Table(title, columns, rows, digits=[0, 0, 0, 4, 4, 2, 1, 0])]
     for suite in suites:
         if len(played(data, suite)) > 1:
             tables.append(aggregates(data, suite, methods))

@@ -31,11 +31,29 @@ def test_no_level_of_the_control_is_in_two_seeds_and_its_arms_differ_in_their_lo
     assert replace(bigram, shuffle_behaviours=True) == shuffled
 
 
-def test_table_2_at_quick_trains_the_released_two_runs():
-    assert {run.name for run in runs_of([TABLE2], Request("quick"))} == {
+def test_the_control_at_quick_keeps_the_runs_that_table_2_had_in_9acde12():
+    assert {run.name for run in runs_of([CONTROL], Request("quick"))} >= {
         "rainbow_cssc-FruitbotEasy-v0-seed1-c228481d0e",
         "rainbow_cssc-FruitbotEasy-v0-seed1-b0f3a432d6",
     }
+
+
+def test_table_2_at_quick_is_the_small_study_cut_short():
+    study = runs_of([TABLE2], Request.parse("mini", "starpilot easy", "1"))
+    short = {"total_timesteps": 300_032, "eval_frequency": 50_005}
+    assert [run.args for run in runs_of([TABLE2], Request())] == [
+        replace(run.args, **short) for run in study
+    ]
+
+
+@pytest.mark.parametrize(("seeds", "has_gain"), [("1", False), ("2", False), ("3", True)])
+def test_a_gain_on_one_game_needs_three_seeds(seeds, has_gain, tmp_path):
+    request = Request.parse("quick", seeds=seeds)
+    gain = made_up(TABLE2, request, tmp_path, train=[4, 5.5], test=[3, 4]).tables[0].rows[1][-2]
+    if has_gain:  # StarPilot's range starts at 2.5, so the score has doubled.
+        assert gain.low < 100 < gain.high < 105
+    else:
+        assert gain == "n/a"
 
 
 @pytest.mark.slow
@@ -54,7 +72,8 @@ def test_table_2_writes_the_files_that_the_manual_names(tmp_path):
     ],
 )
 def test_a_test_score_is_labelled_by_blind_play_on_unseen_levels(test, labels, has_gain, tmp_path):
-    rows = made_up(TABLE2, Request(), tmp_path, train=[4, 6], test=test).tables[0].rows
+    request = Request.parse("quick", "fruitbot", "3")
+    rows = made_up(TABLE2, request, tmp_path, train=[4, 6], test=test).tables[0].rows
     assert [row[-1] for row in rows[:4]] == ["above", "above", *labels]
     assert (rows[3][-2] != "n/a") == has_gain
 

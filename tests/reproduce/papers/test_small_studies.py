@@ -11,6 +11,7 @@ from reproduce.model.request import Request
 from reproduce.output.outcome import Outcome
 from reproduce.output.recorded import recorded_request
 from reproduce.output.report import users_outcome
+from reproduce.output.review import review
 from reproduce.output.screen import screen
 from reproduce.output.tables import as_cells
 from reproduce.output.verdicts import claims_table, comparisons_table, word
@@ -171,9 +172,8 @@ def test_atari_and_procgen_are_pooled_apart_and_each_keeps_its_seeds(tmp_path):
         ("Atari, fall in salient pixels (%), pooled over 5 games", 3),
         ("Procgen, fall in salient pixels (%), pooled over 2 games", 5),
     ]
-    assert "This run (7 games; up to 8 training levels; 3 to 5 seeds)" in screen(
-        outcome, [tmp_path]
-    )
+    shown = " ".join(screen(outcome, [tmp_path]).split())
+    assert "(7 games; up to 8 training levels; 3 to 5 seeds)" in shown
 
 
 def test_a_student_that_is_not_above_blind_play_gets_no_difference_or_verdict(tmp_path):
@@ -183,7 +183,7 @@ def test_a_student_that_is_not_above_blind_play_gets_no_difference_or_verdict(tm
     assert as_cells(outcome.tables[0])[0][-1] == "NOT above: student"
     assert "student − expert" not in outcome.markdown()
     assert claims_table(outcome.verdicts).rows[1][2] == "not above blind play: student"
-    assert "student - - - - - - - - 50*" in " ".join(screen(outcome, [tmp_path]).split())
+    assert re.search(r"not played +50 \[.*\]\*\n\* Not a result", screen(outcome, [tmp_path]))
 
 
 def test_a_figure_marks_the_network_that_is_not_above_blind_play(tmp_path):
@@ -222,16 +222,11 @@ def test_the_default_scale_is_shown_beside_the_recorded_result(tmp_path):
     own, recorded = outcome.markdown().split("### Recorded, not from this run")
     assert "1873 [1654, 2093]" in recorded
     assert "1873" not in own
-    shown = " ".join(screen(outcome, [tmp_path]).split())
-    assert "The paper expert 239 148 331 616 2583 1497 727 2628 - student 70 68" in shown
-    assert re.search(r"Recorded \(7 games; .*; 3 to 5 seeds\) expert 3162 3359 4753\* ", shown)
-    assert re.search(r"student 4309 3615 5075\* 4369\* 4878 - 3058 - 2333", shown)
-    assert re.search(r"This run \(Fruitbot; .*; 1 seed\) expert( -){8} 100 student", shown)
-    assert (
-        "pooled over 3 games +55.7 -18.0 [-22.1, -14.0]" in shown.partition("Recorded verdicts")[2]
-    )
-    assert "Tests no claim: SCALE=quick cuts the runs short" in shown
+    shown = " ".join(review({outcome: [tmp_path]}).split())
+    assert "Breakout 239 3162 [2738, 3586] 70 4309 [3990, 4628]" in shown
+    assert "Carnival 616 4238 [4021, 4456] 84 4369 [4273, 4465]*" in shown
     assert "inconclusive (small-scale evidence points the other way)" in shown
+    assert "Fruitbot, expert: salient pixels 1 100 " in shown.partition("Did my run agree")[2]
 
 
 def recorded(name):

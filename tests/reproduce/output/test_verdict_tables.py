@@ -5,12 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from reproduce.measures import store
 from reproduce.model.request import Request
-from reproduce.output import outcome
 from reproduce.output.effects import reading, rows_of
 from reproduce.output.report import as_html
-from reproduce.output.screen import screen
 from reproduce.output.verdicts import claims_table, comparisons_table
 from reproduce.papers.catalogue import select
 from tests.reproduce.papers.test_cssc import TABLE2, made_up
@@ -53,19 +50,3 @@ def test_forms_of_cssc_that_disagree_are_mixed_and_share_a_row(tmp_path):
 def test_intervals_that_all_include_zero_are_not_mixed():
     row = SimpleNamespace(ratios=[(-1.7, -4.2, 0.9), (-0.7, -4.1, 2.7)])
     assert reading(row) == "too noisy"
-
-
-def test_a_short_run_is_shown_beside_the_study_once_that_is_recorded(tmp_path, monkeypatch):
-    made_up(TABLE2, STUDY, tmp_path, train=[5, 6], test=[4, 5])
-    short = made_up(TABLE2, Request(), tmp_path, train=[4, 6], test=[0.5, 0.8])
-    monkeypatch.setattr(store, "RECORDED", tmp_path)
-    monkeypatch.setattr(
-        outcome, "recorded_request", lambda target: STUDY if target is TABLE2 else None
-    )
-    shown = screen(short, [tmp_path / "table2.md"])
-    recorded = " ".join(shown.partition("Recorded (Starpilot; ")[2].split())
-    assert "easy (train) 0.0407 0.05" in recorded  # StarPilot's range is from 2.5 to 64.
-    assert "This run (Fruitbot; 1 training level; 1 seed)" in shown
-    assert "+17.03, scaled +2.01 +1.00 [" in recorded.partition("Recorded verdicts")[2]
-    assert "* Not a result" in shown
-    assert len(shown.splitlines()) <= 32
