@@ -61,30 +61,32 @@ def dots(axes: Axes, groups: Mapping[str, pd.Series]) -> None:
 def embeddings(
     data: pd.DataFrame, game: str, methods: Sequence[str], column: str, titles: Mapping[str, str]
 ) -> Figure:
-    """A row of panels for each method, a panel for each network, a colour and marker an action."""
+    """A row of panels for each method, and a panel for each network.
+
+    The commonest actions get a colour each. There are too few for Procgen's 15: the rest are grey.
+    """
     names = ACTIONS.get(game, PROCGEN.split())
+    commonest = data["action"].astype(int).value_counts().index[: len(style.COLOURS)]
     figure, axes = style.panels(
         len(methods) * len(titles), len(titles), 3.6, 3 if len(methods) > 1 else 3.8
     )
     cells = [(method, value, title) for method in methods for value, title in titles.items()]
     for panel, (method, value, title) in zip(axes, cells, strict=True):
         rows, shown = where(data, **{column: value}), {"tsne": "t-SNE"}.get(method, method.upper())
-        for action in sorted(set(data["action"].astype(int))):
-            points = where(rows, action=action)
-            panel.plot(
-                points[f"{method}_x"],
-                points[f"{method}_y"],
-                style.MARKERS[action],
-                color=style.COLOURS[action % 7],
-                ms=3 if len(rows) > 500 else 4.5,
-                mew=0.6,
-                alpha=0.7,
-                label=names[action],
-                rasterized=True,
-            )
-        panel.set(title=title, xlabel=f"{shown} 1", ylabel=f"{shown} 2")
+        groups = [
+            (where(rows, action=action), names[action], style.COLOURS[n], style.MARKERS[n])
+            for n, action in enumerate(sorted(commonest))
+        ]
+        if len(rare := rows[~rows["action"].isin(commonest)]):
+            groups.insert(0, (rare, "other actions", "0.8", "."))
+        for points, label, colour, marker in groups:
+            look = {"color": colour, "ms": 3 if len(rows) > 500 else 4.5, "mew": 0.6, "alpha": 0.7}
+            x, y = points[f"{method}_x"], points[f"{method}_y"]
+            panel.plot(x, y, marker, label=label, rasterized=True, **look)
+        panel.set(xlabel=f"{shown} 1", ylabel=f"{shown} 2")
+        panel.set_title(title if method == methods[0] else "", fontsize=10)
         panel.xaxis.set_major_locator(MaxNLocator(5))
-    style.legend(figure, axes, columns=5)
+    style.legend(figure, axes, columns=4)
     return figure
 
 
