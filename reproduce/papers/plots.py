@@ -80,9 +80,9 @@ def embeddings(
         if len(rare := rows[~rows["action"].isin(commonest)]):
             groups.insert(0, (rare, "other actions", "0.8", "."))
         for points, label, colour, marker in groups:
-            look = {"color": colour, "ms": 3 if len(rows) > 500 else 4.5, "mew": 0.6, "alpha": 0.7}
+            look: dict[str, Any] = {"ms": 3 if len(rows) > 500 else 4.5, "mew": 0.6, "alpha": 0.7}
             x, y = points[f"{method}_x"], points[f"{method}_y"]
-            panel.plot(x, y, marker, label=label, rasterized=True, **look)
+            panel.plot(x, y, marker, color=colour, label=label, rasterized=True, **look)
         panel.set(xlabel=f"{shown} 1", ylabel=f"{shown} 2")
         panel.set_title(title if method == methods[0] else "", fontsize=10)
         panel.xaxis.set_major_locator(MaxNLocator(5))

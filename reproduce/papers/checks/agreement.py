@@ -22,8 +22,10 @@ AGENTS = {"base": "Rainbow", "bigram": "Rainbow + bi-CSSC"}
 
 
 def needs(request: Request) -> Iterator[Need]:
-    seeds = request.seeds(1 if request.scale == "smoke" else SEEDS)
-    request = replace(request, only_seeds=tuple(FRESH + seed for seed in seeds))
+    """A larger scale has the default's runs too: it has seeds enough for intervals of its own."""
+    scale, seeds = ("smoke", 1) if request.scale == "smoke" else ("quick", SEEDS)
+    fresh = tuple(FRESH + seed for seed in request.seeds(seeds))
+    request = replace(request, scale=scale, only_seeds=fresh)
     yield from saliency_needs(request)
     yield from EASY.needs(scores_of, BIGRAM, request)
 

@@ -1,4 +1,4 @@
-"""What the results page and the last screen say of a CSSC study, whichever way it goes."""
+"""What the results page says of a CSSC study, whichever way it goes."""
 
 from dataclasses import replace
 from types import SimpleNamespace
