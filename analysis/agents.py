@@ -1,5 +1,6 @@
 """Finished runs as plain modules, which is all that the measurements ask of an agent."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -141,6 +142,19 @@ def load_pendulum_agents(run: Path, script: Path | None = None) -> list[Pendulum
         network.load_state_dict({name: x[index, None] for name, x in weights.tensors.items()})
         agents.append(PendulumAgent(network, **agent))
     return agents
+
+
+def untrained_twin(agent: Agent, run: Path, script: Path | None = None) -> Agent:
+    """A copy of one of the run's agents, with weights as its script draws them before training."""
+    build = network_builder(Path(run).expanduser(), read_weights(run), script)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        fresh: Any = build(1) if isinstance(agent, PendulumAgent) else build()
+    if isinstance(agent, PendulumAgent):
+        fresh.initialise([np.random.default_rng(0)])
+    twin = copy.deepcopy(agent)
+    twin.get_submodule("network").load_state_dict(fresh.state_dict())
+    return twin
 
 
 def features_and_actions(agent: Agent, states: States) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""How well a linear classifier tells an agent's actions from its features.
+"""How well an agent's features tell its actions apart: to a linear classifier, and as clusters.
 
 python -m analysis.separability RUN
 """
@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.svm import SVC
 
-from analysis.agents import PendulumAgent, features_and_actions
+from algos.methods import clustering
+from analysis.agents import PendulumAgent, features_and_actions, untrained_twin
 from analysis.embeddings import fit_pls
 from analysis.files import InputError, warn
 from analysis.output import cli
@@ -70,17 +72,22 @@ def accuracy_on_all_features(features: np.ndarray, actions: np.ndarray) -> float
         return mean_accuracy((features - features.mean(0)) / scale, -1)
 
 
+def checked(features: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    features, actions = np.asarray(features), np.asarray(actions)
+    if features.ndim != 2 or actions.shape != features.shape[:1] or not len(actions):
+        raise InputError(f"need features [N, D] and actions [N]: {features.shape}, {actions.shape}")
+    if not np.isfinite(features).all():
+        raise InputError("the features hold NaN or infinity")
+    return features, actions
+
+
 def separability(features: np.ndarray, actions: np.ndarray) -> Separability:
     """A linear SVM's accuracy over two rounds of 5 stratified folds. [N, D], [N].
 
     `dim3` first projects by PLS, fitted inside each fold. The accuracies are NaN if no action
     occurs 5 times.
     """
-    features, actions = np.asarray(features), np.asarray(actions)
-    if features.ndim != 2 or actions.shape != features.shape[:1] or not len(actions):
-        raise InputError(f"need features [N, D] and actions [N]: {features.shape}, {actions.shape}")
-    if not np.isfinite(features).all():
-        raise InputError("the features hold NaN or infinity")
+    features, actions = checked(features, actions)
     majority = 100 * int(np.unique(actions, return_counts=True)[1].max()) / len(actions)
     features, projected = features.astype(np.float64), []
     for train, test in folds(actions):
@@ -88,6 +95,27 @@ def separability(features: np.ndarray, actions: np.ndarray) -> Separability:
         projected.append(accuracy(points @ points.T, actions, train, test))
     dim3 = float(np.mean(projected or np.nan))
     return Separability(dim3, accuracy_on_all_features(features, actions), majority)
+
+
+def clustering_share(features: np.ndarray, actions: np.ndarray) -> float:
+    """The part of the features' variance that lies between the actions' means. [N, D], [N].
+
+    It runs from 0 to 1, and is 0 if there is one action. Scaling the features does not change it.
+    """
+    features, actions = checked(features, actions)
+    distinct, codes = np.unique(actions, return_inverse=True)
+    points = features.astype(np.float64) - features[0]  # Constant features become exact zeros.
+    points /= np.abs(points).max() or 1
+    return float(
+        clustering.clustering_share(torch.tensor(points), torch.tensor(codes), len(distinct))
+    )
+
+
+def describe(features: np.ndarray, actions: np.ndarray) -> str:
+    scores = separability(features, actions)._asdict()
+    accuracies = ", ".join(f"{name} {value:.1f}%" for name, value in scores.items())
+    share = clustering_share(features, actions)
+    return f"{accuracies}, clustering share {share:.3f}, {len(actions)} states"
 
 
 def main(
@@ -100,19 +128,22 @@ def main(
     script: cli.Script = None,
     modules: cli.Modules = (),
 ) -> None:
-    """Print the separability of a run's features: on one task, or for each pendulum agent."""
+    """Print the separability and the clustering share: on one task, or for each pendulum agent.
+
+    Beneath them are those of an untrained network's features, for the same states and actions.
+    """
     for agent, name, observations in subjects(run, states, task, count, cuda, script, modules):
-        scores = separability(*features_and_actions(agent, observations))._asdict()
-        line = "".join(f"{key} {value:.1f}%, " for key, value in scores.items())
-        line += f"{len(observations)} states"
-        if np.isnan(scores["dim3"]):
+        features, actions = features_and_actions(agent, observations)
+        untrained, _ = features_and_actions(untrained_twin(agent, run, script), observations)
+        title = f"seed {agent.seed}, level {name}: " if isinstance(agent, PendulumAgent) else ""
+        if not folds(actions):
             warn("no action occurs 5 times, which is too few states for an accuracy")
-        elif scores["majority"] == 100:
+        elif not np.ptp(actions):
             warn("the agent takes one action in every state, so any features would score 100%")
+        print(title + describe(features, actions))
+        print(f"{title}untrained network: {describe(untrained, actions)}")
         if not isinstance(agent, PendulumAgent):
-            print(line)
             return
-        print(f"seed {agent.seed}, level {name}: {line}")
 
 
 if __name__ == "__main__":

@@ -33,8 +33,9 @@ def imports(path):
 
 def test_definitions_that_share_a_name_are_identical():
     versions = defaultdict(lambda: defaultdict(list))
-    for name in STANDALONE:
-        source = (ROOT / "algos" / f"{name}.py").read_text()
+    files = {file.stem: file for file in ROOT.glob("algos/methods/*.py")}
+    for name in [*STANDALONE, *files]:
+        source = files.get(name, ROOT / "algos" / f"{name}.py").read_text()
         lines, texts = source.splitlines(), defaultdict(str)
         for node in ast.parse(source).body:
             target = getattr(node, "target", None) or getattr(node, "targets", [None])[0]

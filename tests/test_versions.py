@@ -25,6 +25,14 @@ def test_a_script_has_the_digest_in_the_table(name):
     assert digest == versions.TABLE["scripts"][name], QUESTION.format("learn", digest)
 
 
+def test_each_method_has_the_digest_in_the_table():
+    files = versions.ALGOS.glob("methods/[a-z]*.py")
+    today = {file.stem: versions.code_digest(file.read_bytes()) for file in sorted(files)}
+    table = {name: entry["digest"] for name, entry in versions.TABLE["methods"].items()}
+    changed = {name: digest for name, digest in today.items() if digest != table.get(name)}
+    assert today == table, QUESTION.format("learn", json.dumps(changed, indent=1))
+
+
 def measuring_functions():
     functions = {logs.pooled_curves} | {job.function for job in blind_audit.measurements()}
     for scale in SCALES:

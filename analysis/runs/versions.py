@@ -42,6 +42,11 @@ def code_digest(source: bytes) -> str:
     return digest(ast.parse(source).body)
 
 
+def method_label(name: str) -> str:
+    """What the table's code for one of algos/methods/ counts as."""
+    return f"{name} version {TABLE['methods'][name]['VERSION']}"
+
+
 def is_unedited(algorithm: str) -> bool:
     source = (ALGOS / f"{algorithm}.py").read_bytes()
     return bool(code_digest(source) == TABLE["scripts"][algorithm])

@@ -64,12 +64,11 @@ def checked_run(script: Script, words: Sequence[str]) -> Run:
     can_be_played = script.domain == "pixels" and not script.edit
     if script.domain != "pendulum" and not run.args.final_episodes and not can_be_played:
         stop("a sweep compares final evaluations, so --final-episodes must be above 0")
-    if run.role == "student":
-        for expert in run.args.experts:
-            read_weights(expert)
-            inputs.append(digest_of(expert / WEIGHTS))
-        if script.domain == "pixels":
-            run.args.for_game(tasks_of(run)[0]["env_id"])
+    for expert in getattr(run.args, "experts", ()):
+        read_weights(expert)
+        inputs.append(digest_of(expert / WEIGHTS))
+    if run.role == "student" and script.domain == "pixels":
+        run.args.for_game(tasks_of(run)[0]["env_id"])
     for task in tasks_of(run) if script.domain == "gymnasium" else []:
         script.base.module.FlatEnvs(task, 1, [0], run.args.modules).close()
         modules += code.task_modules(task, run.args.modules)

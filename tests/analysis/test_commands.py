@@ -17,6 +17,10 @@ from analysis.states import load_states, subjects
 from tests.analysis.support import run, with_task
 from tests.support import tiny_settings
 
+SEPARABILITY = (
+    r"dim3 [\d.]+%, all_features [\d.]+%, majority [\d.]+%, clustering share [\d.]+, 30 states"
+)
+
 
 @pytest.mark.parametrize(
     ("module", "expert", "words", "output"),
@@ -26,7 +30,7 @@ from tests.support import tiny_settings
             "separability",
             "bigfish",
             "--count 30",
-            r"dim3 [\d.]+%, all_features [\d.]+%, majority [\d.]+%, 30 states",
+            rf"{SEPARABILITY}\nuntrained network: {SEPARABILITY}",
         ),
         ("embeddings", "bigfish", "--count 9 --method pca", r"x,y,action(\n.+,.+,\d+){9}"),
         ("importance", "pendulum", "", r"seed,level,original.*(\n\d,\d(,0\.\d+){5}){4}"),

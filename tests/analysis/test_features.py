@@ -8,11 +8,11 @@ from sklearn.svm import SVC
 from torch import nn
 
 from algos.c51_pendulum_madelon import evaluate_pendulum, level_matrix
-from analysis.agents import load_pendulum_agents
+from analysis.agents import load_agent, load_pendulum_agents, untrained_twin
 from analysis.embeddings import embed
 from analysis.importance import gradient_importance
 from analysis.robustness import pendulum_returns
-from analysis.separability import separability
+from analysis.separability import clustering_share, separability
 from analysis.states import draw_distinct, pendulum_states
 from analysis.triplets import ranked_share
 
@@ -23,6 +23,25 @@ def test_importance_is_the_mean_size_of_the_summed_gradient():
     # Both outputs are active in the first state, and only the first in the second.
     states = np.array([[0, -1, 5], [9, 0, 5]], np.float32)
     assert gradient_importance(network, states, "values").tolist() == [0.5, 3, 0]
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1, 1e20])
+def test_the_clustering_share_has_its_hand_worked_value_at_any_scale(scale):
+    features = scale * np.array([[0.0], [2], [4], [6]])  # Of a variance of 5, the means have 4.
+    assert clustering_share(features, np.array([7, 7, 90, 90])) == pytest.approx(0.8)
+    assert clustering_share(features, np.zeros(4, int)) == pytest.approx(0, abs=1e-9)
+    assert clustering_share(np.full((4, 2), scale / 3), np.array([0, 0, 1, 1])) == 0
+
+
+@pytest.mark.parametrize("name", ["pendulum", "bigfish", "cartpole"])
+def test_an_untrained_twin_has_repeatable_weights_of_its_own(name, experts):
+    run = experts[name]
+    pendulum = name == "pendulum"
+    agent = load_pendulum_agents(run)[0] if pendulum else load_agent(run, None, False, None, ())
+    before = next(agent.parameters()).clone()
+    twin, again = (next(untrained_twin(agent, run).parameters()) for _ in range(2))
+    assert twin.any() and torch.equal(twin, again) and not torch.allclose(twin, before, atol=0.01)
+    assert torch.equal(next(agent.parameters()), before)
 
 
 def test_separability_matches_a_plain_linear_svm():
