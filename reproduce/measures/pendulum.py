@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from algos.c51_pendulum_madelon import StackedC51
+from algos.c51_pendulum_madelon import StackedC51, evaluate_pendulum, level_matrix
 from analysis.agents import PendulumAgent, features_and_actions, load_pendulum_agents
 from analysis.importance import gradient_importance
 from analysis.robustness import pendulum_returns
-from analysis.separability import separability
+from analysis.separability import clustering_share, separability
 from analysis.states import pendulum_states
 from reproduce.measures.pixels import beside_baselines, project
 
@@ -59,6 +59,28 @@ def pendulum_robustness(run: Path, cuda: bool, unseen: int) -> pd.DataFrame:
         for agent in load_pendulum_agents(run)
         if agent.levels[0] == 1
     )
+
+
+def pendulum_clustering(run: Path, cuda: bool, unseen: int) -> pd.DataFrame:
+    """Each agent's clustering share and return, averaged over its own levels and unseen ones."""
+    rows, blind = [], pendulum_blind_play()
+    for agent in load_pendulum_agents(run):
+        for split, levels in {"train": agent.levels, "test": range(100, 100 + unseen)}.items():
+            shown = (features_and_actions(agent, pendulum_states(level)) for level in levels)
+            share = np.mean([clustering_share(features, actions) for features, actions in shown])
+            rows.append([agent.seed, split, share, pendulum_returns(agent, levels).mean(), blind])
+    return pd.DataFrame(rows, columns=["seed", "split", "share", "return", "blind"])
+
+
+def pendulum_blind_play() -> float:
+    """The best return of random actions and of each constant one. It is the same on every level."""
+    rng, matrices = np.random.default_rng(0), np.stack([level_matrix(0)] * 4)
+
+    def policy(observations: np.ndarray) -> np.ndarray:
+        starts = observations.shape[1]
+        return np.stack([*(np.full(starts, a) for a in range(3)), rng.integers(3, size=starts)])
+
+    return float(evaluate_pendulum(policy, matrices).mean(1).max())
 
 
 def pendulum_embedding(run: Path, cuda: bool, every: int) -> pd.DataFrame:

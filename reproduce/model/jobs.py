@@ -31,7 +31,7 @@ class Run:
     args: Any
     after: tuple["Run", ...] = ()
     inputs: tuple[str, ...] = ()  # Digests of what else it rests on: a sweep's experts and modules.
-    copy: Script | None = None  # What trains it in a sweep, which may be a copy or a method.
+    copy: Script | None = None  # What trains it, if that is a method or a sweep's copy.
     stated: dict[str, Any] = field(default_factory=dict)  # The flags that its declaration gives.
     precision: str = "float32"  # Its scale's. `args` takes it in runner/precision.py, if it can.
 
@@ -41,10 +41,11 @@ class Run:
         args_class: Any,
         after: tuple["Run", ...] = (),
         precision: str = "float32",
+        method: Script | None = None,
         **flags: Any,
     ) -> "Run":
         """How a target declares a run."""
-        return cls(args_class(**flags), after, stated=flags, precision=precision)
+        return cls(args_class(**flags), after, copy=method, stated=flags, precision=precision)
 
     @property
     def algorithm(self) -> str:

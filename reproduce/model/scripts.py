@@ -108,17 +108,22 @@ class Script:
 
     @cached_property
     def edit(self) -> str:
-        """A digest of its code. Empty if that is ours, which then counts as its `version`."""
+        """A digest of its code. Empty for one of our scripts, which counts as its `version`."""
         code = versions.code_digest(self.source)
         if self.base is not self:
-            return f"{code} on {self.base.edit or f'version {self.version}'}"
+            methods = versions.TABLE["methods"].items()
+            labels = {entry["digest"]: versions.method_label(name) for name, entry in methods}
+            return f"{labels.get(code, code)} on {self.base.edit or f'version {self.version}'}"
         ours = [versions.TABLE["scripts"].get(self.name), *released.script_entry(self.name, "code")]
         return "" if code in ours else code
 
     @cached_property
     def unedited(self) -> "Script":
-        script = replace(self)
-        vars(script)["edit"] = ""
+        """One of our scripts or methods, as the table of versions has it."""
+        script, edit = replace(self), ""
+        if self.base is not self:
+            edit = f"{versions.method_label(self.file.stem)} on version {self.version}"
+        vars(script)["edit"] = edit
         return script
 
     def frozen(self, results: Path) -> Path:

@@ -120,7 +120,7 @@ def measuring_work(job: Measurement) -> dict[str, float]:
         steps = 6 * options["episodes"] * len(options["tasks"]) * EPISODE_STEPS
         return {"blind atari" if is_atari(options["env_id"]) else "blind procgen": steps}
     if not (run := pixel_run(job)):
-        slow = job.kind in ("pendulum_separability", "pendulum_robustness")
+        slow = job.kind in ("pendulum_separability", "pendulum_robustness", "pendulum_clustering")
         return {"pendulum analysis": agent_count(job.after[0]) if slow else 0}
     episodes = options.get("episodes", 1) * len(options.get("levels", ()))
     if job.function is logs.played_scores:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from textwrap import fill
+from textwrap import fill, shorten
 
 from tabulate import tabulate
 
@@ -47,7 +47,9 @@ def row_key(job: Job) -> tuple[str, str, str]:
     if not isinstance(job, Run):
         return f"measure {job.kind}", "", ""
     run, parts = with_experts(job), [job.algorithm]
-    if run.role in ("agent", "joint agent"):
+    if run.script.base is not run.script:
+        parts.append(run.script.file.stem)
+    elif run.role in ("agent", "joint agent"):
         parts.append(f"{run.args.cssc_ngram}-gram" if run.args.cssc_coef else "no CSSC")
     games = dict.fromkeys(each.place for each in run.after or [run])
     unit = " a task" if run.role in ("student", "joint agent") else ""
@@ -62,7 +64,7 @@ def describe_plan(wanted: Sequence[Measurement], results: Path, machine: Machine
     for name, game, steps in sorted(groups, key=lambda key: (not key[1], key)):  # Runs first.
         jobs = groups[name, game, steps]
         runs = [with_experts(job) for job in jobs if isinstance(job, Run)]
-        levels = spans(level for run in runs for level in run.levels)
+        levels = shorten(spans(level for run in runs for level in run.levels), 60, placeholder=" …")
         seeds = spans(seed for run in runs for seed in run.seeds)
         costs = [estimate(job, machine.speeds) for job in jobs if job.name in waiting]
         memory = f"{max((cost.memory for cost in costs), default=0) / 1e9:.1f} GB"

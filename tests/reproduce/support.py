@@ -49,7 +49,8 @@ def run_here(targets, request, results, **at_most):
         if isinstance(job, Run):
             place = {"experts": tuple(folders)} if folders else {}
             args = replace(job.args, run_dir=job.folder(results), cuda=False, **place)
-            SCRIPTS[job.algorithm].train(args)
+            hooks = {"auxiliary_loss": job.script.module.auxiliary_loss} if job.copy else {}
+            SCRIPTS[job.algorithm].train(args, **hooks)
         else:
             options = job.options | {name: at_most[name] for name in at_most.keys() & job.options}
             store.measure(job.function, folders, options, job.done_file(results), cuda=False)

@@ -1,0 +1,141 @@
+"""How an intervention is judged and drawn, as docs/intervention.md designs it.
+
+Its measurements give a `share` and a `return` for each arm, seed and split, and `blind` play's.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from analysis.intervals import above_blind_play
+from analysis.output import style
+from reproduce.model.claims import Claim, Comparison
+from reproduce.model.frames import per, present
+from reproduce.model.request import Request
+from reproduce.model.table import Table, ours
+
+PLAIN = "plain"
+LEAST_RISE = 0.2  # In the clustering share on training levels.
+MARGIN = 1 / 3  # Of what more levels gain. A smaller change counts as no effect.
+
+
+class Design(NamedTuple):
+    """The arms that decide a study. The others only describe it."""
+
+    primary: str  # Clustering, at the weight that the pilots chose.
+    more_levels: str  # The positive control.
+
+
+def by_seed(data: pd.DataFrame, column: str, arm: str, split: str) -> pd.Series:
+    return per("seed", column, data, arm=arm, split=split)
+
+
+def change(data: pd.DataFrame, column: str, arm: str, split: str) -> pd.Series:
+    """From the plain arm of the same seed, which has the same levels."""
+    return (by_seed(data, column, arm, split) - by_seed(data, column, PLAIN, split)).dropna()
+
+
+def has_learnt(data: pd.DataFrame, arm: str) -> bool:
+    own, blind = (by_seed(data, column, arm, "train").mean() for column in ("return", "blind"))
+    return above_blind_play(own, blind)
+
+
+# Claims
+
+
+def gain(arm: str, data: pd.DataFrame) -> Comparison:
+    below = [each for each in (PLAIN, arm) if not has_learnt(data, each)]
+    untested = f"not above blind play: {', '.join(below)}" if below else None
+    label = f"change in return on unseen levels: {arm}"
+    return Comparison(label, change(data, "return", arm, "test"), 0, untested=untested)
+
+
+def manipulation_check(design: Design, data: pd.DataFrame) -> list[Comparison]:
+    own, unseen = (change(data, "share", design.primary, split) for split in ("train", "test"))
+    return [
+        Comparison(f"rise on training levels, less {LEAST_RISE}", own, LEAST_RISE),
+        Comparison("the rise on unseen levels", unseen, 0, role="beside"),
+    ]
+
+
+def positive_control(design: Design, data: pd.DataFrame) -> list[Comparison]:
+    return [gain(design.more_levels, data)]
+
+
+def primary(design: Design, data: pd.DataFrame) -> Comparison:
+    """It is not tested unless both checks pass."""
+    comparison = gain(design.primary, data)
+    if manipulation_check(design, data)[0].verdict() != "supported":
+        return replace(comparison, untested="the features were not shown to cluster more")
+    if gain(design.more_levels, data).verdict() != "supported":
+        return replace(comparison, untested="too weak to tell: more levels gave no clear gain")
+    return comparison
+
+
+def no_effect(design: Design, data: pd.DataFrame) -> list[Comparison]:
+    margin = MARGIN * change(data, "return", design.more_levels, "test").mean()
+    return [replace(primary(design, data), margin=margin)]
+
+
+def claims(design: Design) -> list[Claim]:
+    return [
+        Claim(
+            "Clustering by action raises the return on unseen levels",
+            "our primary question",
+            lambda data: [primary(design, data)],
+        ),
+        Claim(
+            "Clustering changes that return by less than a third of what more levels do",
+            "our primary question",
+            partial(no_effect, design),
+        ),
+        Claim(
+            f"The loss raises the clustering share by at least {LEAST_RISE}",
+            "our manipulation check",
+            partial(manipulation_check, design),
+        ),
+        Claim(
+            "More training levels raise the return on unseen ones",
+            "our positive control",
+            partial(positive_control, design),
+        ),
+    ]
+
+
+# Tables and the picture
+
+
+def tables(request: Request, data: pd.DataFrame) -> list[Table]:
+    returns, shares = list[list[object]](), list[list[object]]()
+    for arm in present("arm", data):
+        is_compared = arm != PLAIN and has_learnt(data, arm) and has_learnt(data, PLAIN)
+        for column, rows in {"return": returns, "share": shares}.items():
+            means = [ours(by_seed(data, column, arm, split)) for split in ("train", "test")]
+            changes = [ours(change(data, column, arm, split)) for split in ("train", "test")]
+            rows.append([arm, *means, *(changes if is_compared else ["", ""])])
+        returns[-1].append("above" if has_learnt(data, arm) else "NOT above")
+    columns = ["arm", "training levels", "unseen levels", "change, training", "change, unseen"]
+    how = "mean [95% interval over seeds], and the change from the same seed's plain arm."
+    return [
+        Table(f"Return: {how}", [*columns, "blind play"], returns, digits=0),
+        Table(f"Clustering share: {how}", columns, shares),
+    ]
+
+
+def figure(data: pd.DataFrame) -> Figure:
+    """A point for each arm that learnt, with 95% intervals both ways."""
+    drawn, (axes,) = style.panels(1, 1, width=7.5, height=4)
+    axes.axhline(0, color="0.6", lw=0.8)
+    for index, arm in enumerate(present("arm", data)):
+        x, y = ours(by_seed(data, "share", arm, "train")), ours(change(data, "return", arm, "test"))
+        if x and y and not gain(arm, data).untested:
+            colour, marker = style.COLOURS[index % len(style.COLOURS)], style.MARKERS[index]
+            errors = y.high - y.mean, x.high - x.mean
+            axes.errorbar(x.mean, y.mean, *errors, marker=marker, color=colour, lw=1, label=arm)
+    axes.set_xlabel("clustering share on training levels (0: none, 1: one point for each action)")
+    axes.set_ylabel("change in return on unseen levels")
+    style.legend(drawn, [axes], columns=3)
+    return drawn

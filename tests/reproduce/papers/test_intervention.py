@@ -1,0 +1,79 @@
+"""An intervention's levels, and the rules that turn its measurements into an answer."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from algos.methods import pendulum_lasso
+from reproduce.model.claims import judge
+from reproduce.model.imports import our_method
+from reproduce.model.request import MOST_SEEDS, Request
+from reproduce.papers.intervention import pendulum, study
+
+DESIGN = study.Design(primary="clustered", more_levels="more")
+
+
+def test_each_seed_has_levels_of_its_own_and_none_is_unseen():
+    levels = [level for seed in range(1, MOST_SEEDS + 1) for level in pendulum.levels_of(seed)]
+    assert len(set(levels)) == len(levels)
+    assert not set(levels) & set(range(100, 200))
+
+
+def test_the_arms_of_a_seed_share_their_experts_and_levels():
+    needs = list(pendulum.needs(Request("mini", only_seeds=(7,))))
+    runs = {need.labels["arm"]: need.measurement.after[0] for need in needs}
+    assert len({run.name for run in runs.values()}) == len(pendulum.ARMS)
+    assert len({run.after[0].name for run in runs.values()}) == 1
+    assert runs.pop(pendulum.DESIGN.more_levels).levels == list(range(1_072, 1_084))
+    assert {tuple(run.levels) for run in runs.values()} == {(1_072, 1_073, 1_074, 1_075)}
+    assert runs[pendulum.DESIGN.primary].args.clustering_coef > 0
+
+
+def test_an_edited_method_names_other_runs_but_still_finds_the_recorded_ones():
+    run = pendulum.student(Request("mini"), 1, pendulum.ARMS[pendulum.LASSO])
+    script = our_method(pendulum_lasso)
+    commented, edited = (
+        replace(run, copy=replace(script, source=script.source + line))
+        for line in (b"# A comment.\n", b"ROTATION = -ROTATION\n")
+    )
+    assert commented.name == run.name == edited.as_recorded.name != edited.name
+
+
+def measured(effect=0, rise=0.4, control=300, training=-200):
+    """30 seeds, whose own levels matter far more than any arm does."""
+    rng, rows = np.random.default_rng(0), []
+    arms = {study.PLAIN: (0, 0), "clustered": (rise, effect), "more": (0, control)}
+    for seed in range(1, 31):
+        luck = rng.normal(0, 1_000)
+        for arm, (share, gain) in arms.items():
+            noise = 20 * (-1) ** seed * len(arm)
+            own = training if arm == "clustered" else -200
+            for split, score in {"train": own, "test": luck + gain + noise}.items():
+                rows.append([arm, seed, split, 0.1 + share + noise / 10_000, score, -1_000])
+    return pd.DataFrame(rows, columns=["arm", "seed", "split", "share", "return", "blind"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"effect": 200}, ["supported", "contradicted", "supported", "supported"]),
+        ({"effect": -200}, ["contradicted", "contradicted", "supported", "supported"]),
+        ({"effect": 0}, ["inconclusive", "supported", "supported", "supported"]),
+        ({"effect": 200, "rise": 0.1}, ["not tested", "not tested", "contradicted", "supported"]),
+        ({"effect": 200, "control": 0}, ["not tested", "not tested", "supported", "inconclusive"]),
+        ({"training": -1_100}, ["not tested", "not tested", "supported", "supported"]),
+    ],
+)
+def test_the_primary_question_is_answered_only_when_both_checks_pass(settings, words):
+    data = measured(**settings)
+    assert [judge(claim, data, None).word for claim in study.claims(DESIGN)] == words
+
+
+def test_an_arm_that_learnt_nothing_has_no_change_in_the_tables_and_no_point_in_the_picture():
+    data = measured(training=-1_100)
+    assert study.figure(data).axes[0].get_legend_handles_labels()[1] == [study.PLAIN, "more"]
+    for table in study.tables(Request("mini"), data):
+        assert table.rows[1][0] == "clustered" and table.rows[1][3:5] == ["", ""]
+        assert table.rows[2][4].n == 30
