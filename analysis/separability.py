@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.linalg import orth
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import RepeatedStratifiedKFold
 from sklearn.svm import SVC
@@ -105,10 +106,21 @@ def clustering_share(features: np.ndarray, actions: np.ndarray) -> float:
     features, actions = checked(features, actions)
     distinct, codes = np.unique(actions, return_inverse=True)
     points = features.astype(np.float64) - features[0]  # Constant features become exact zeros.
-    points /= np.abs(points).max() or 1
+    points /= np.abs(points).max(initial=0) or 1
     return float(
         clustering.clustering_share(torch.tensor(points), torch.tensor(codes), len(distinct))
     )
+
+
+def whitened_share(features: np.ndarray, actions: np.ndarray) -> float:
+    """A clustering share that no stretching of the features changes, from 0 to 1. [N, D], [N].
+
+    It is Pillai's trace, over one less than the number of actions that occur.
+    """
+    features, actions = checked(features, actions)
+    whitened = orth(features - features.mean(0, dtype=np.float64), rcond=1e-6)
+    trace = clustering_share(whitened, actions) * whitened.shape[1]
+    return trace / max(1, len(np.unique(actions)) - 1)
 
 
 def describe(features: np.ndarray, actions: np.ndarray) -> str:

@@ -9,7 +9,7 @@ from algos.c51_pendulum_madelon import StackedC51, evaluate_pendulum, level_matr
 from analysis.agents import PendulumAgent, features_and_actions, load_pendulum_agents
 from analysis.importance import gradient_importance
 from analysis.robustness import pendulum_returns
-from analysis.separability import clustering_share, separability
+from analysis.separability import clustering_share, separability, whitened_share
 from analysis.states import pendulum_states
 from reproduce.measures.pixels import beside_baselines, project
 
@@ -67,9 +67,9 @@ def pendulum_clustering(run: Path, cuda: bool, unseen: int) -> pd.DataFrame:
     for agent in load_pendulum_agents(run):
         for split, levels in {"train": agent.levels, "test": range(100, 100 + unseen)}.items():
             shown = (features_and_actions(agent, pendulum_states(level)) for level in levels)
-            share = np.mean([clustering_share(features, actions) for features, actions in shown])
-            rows.append([agent.seed, split, share, pendulum_returns(agent, levels).mean(), blind])
-    return pd.DataFrame(rows, columns=["seed", "split", "share", "return", "blind"])
+            shares = np.mean([[clustering_share(*x), whitened_share(*x)] for x in shown], 0)
+            rows.append([agent.seed, split, *shares, pendulum_returns(agent, levels).mean(), blind])
+    return pd.DataFrame(rows, columns=["seed", "split", "share", "whitened", "return", "blind"])
 
 
 def pendulum_blind_play() -> float:

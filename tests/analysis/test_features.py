@@ -12,7 +12,7 @@ from analysis.agents import load_agent, load_pendulum_agents, untrained_twin
 from analysis.embeddings import embed
 from analysis.importance import gradient_importance
 from analysis.robustness import pendulum_returns
-from analysis.separability import clustering_share, separability
+from analysis.separability import clustering_share, separability, whitened_share
 from analysis.states import draw_distinct, pendulum_states
 from analysis.triplets import ranked_share
 
@@ -31,6 +31,17 @@ def test_the_clustering_share_has_its_hand_worked_value_at_any_scale(scale):
     assert clustering_share(features, np.array([7, 7, 90, 90])) == pytest.approx(0.8)
     assert clustering_share(features, np.zeros(4, int)) == pytest.approx(0, abs=1e-9)
     assert clustering_share(np.full((4, 2), scale / 3), np.array([0, 0, 1, 1])) == 0
+
+
+def test_stretching_one_feature_changes_the_clustering_share_but_not_the_whitened_one():
+    actions = np.arange(300) % 3
+    noise = np.random.default_rng(0).normal(size=(300, 4))
+    features = np.column_stack([actions == 0, noise, np.zeros(300)])  # One of two contrasts.
+    stretched = features * [100, 1, 1, 1, 1, 1]
+    assert clustering_share(features, actions) < 0.1 < 0.9 < clustering_share(stretched, actions)
+    assert whitened_share(stretched, actions) == pytest.approx(whitened_share(features, actions))
+    assert whitened_share(features, actions) == pytest.approx(0.5, abs=0.02)
+    assert whitened_share(np.zeros((300, 2)), actions) == 0
 
 
 @pytest.mark.parametrize("name", ["pendulum", "bigfish", "cartpole"])

@@ -36,7 +36,11 @@ def clustering(weight: float, shuffled: bool) -> Arm:
     return Arm(pendulum_clustering, {"clustering_coef": weight, "shuffle_actions": shuffled})
 
 
-DESIGN = study.Design(primary="clustering, weight 1", more_levels=f"{MANY_LEVELS} levels")
+DESIGN = study.Design(
+    primary="clustering, weight 1",
+    shuffled="shuffled actions, weight 1",
+    more_levels=f"{MANY_LEVELS} levels",
+)
 LASSO, ROTATED_LASSO = "lasso on the inputs", "lasso on rotated inputs"
 ARMS = {
     study.PLAIN: Arm(),
@@ -75,17 +79,18 @@ def needs(request: Request) -> Iterator[Need]:
             yield Need(job, [seed], arm=name)
 
 
-def lasso_gain(arm: str, data: pd.DataFrame) -> list[Comparison]:
-    return [replace(study.gain(arm, data), family=2)]
+def secondary(arm: str, base: str, data: pd.DataFrame) -> list[Comparison]:
+    return [replace(study.gain(arm, data, base), family=len(SECONDARY))]
 
 
-LASSO_CLAIMS = [
-    Claim(
-        f"A {arm} raises the return on unseen levels",
-        "our secondary question",
-        partial(lasso_gain, arm),
-    )
-    for arm in (LASSO, ROTATED_LASSO)
+SECONDARY = {
+    "A lasso on the inputs raises the return on unseen levels": (LASSO, study.PLAIN),
+    "A lasso on rotated inputs raises it too": (ROTATED_LASSO, study.PLAIN),
+    "The lasso gains more on the inputs than on rotated ones": (LASSO, ROTATED_LASSO),
+}
+CLAIMS = study.claims(DESIGN) + [
+    Claim(wording, "our secondary question", partial(secondary, *arms))
+    for wording, arms in SECONDARY.items()
 ]
 
 TARGETS = [
@@ -96,7 +101,7 @@ TARGETS = [
         needs,
         study.tables,
         study.figure,
-        claims=[*study.claims(DESIGN), *LASSO_CLAIMS],
+        claims=CLAIMS,
         real_from="mini",
     )
 ]

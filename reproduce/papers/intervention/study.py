@@ -1,6 +1,7 @@
 """How an intervention is judged and drawn, as docs/intervention.md designs it.
 
-Its measurements give a `share` and a `return` for each arm, seed and split, and `blind` play's.
+For each arm, seed and split, its measurements give a `share`, a `whitened` one, a `return`, and
+`blind` play's return.
 """
 
 from dataclasses import replace
@@ -19,13 +20,14 @@ from reproduce.model.table import Table, ours
 
 PLAIN = "plain"
 LEAST_RISE = 0.2  # In the clustering share on training levels.
-MARGIN = 1 / 3  # Of what more levels gain. A smaller change counts as no effect.
+MARGIN = 1 / 3  # Of what more levels gain. A change within it counts as small.
 
 
 class Design(NamedTuple):
     """The arms that decide a study. The others only describe it."""
 
     primary: str  # Clustering, at the weight that the pilots chose.
+    shuffled: str  # The same loss on shuffled actions.
     more_levels: str  # The positive control.
 
 
@@ -33,9 +35,9 @@ def by_seed(data: pd.DataFrame, column: str, arm: str, split: str) -> pd.Series:
     return per("seed", column, data, arm=arm, split=split)
 
 
-def change(data: pd.DataFrame, column: str, arm: str, split: str) -> pd.Series:
-    """From the plain arm of the same seed, which has the same levels."""
-    return (by_seed(data, column, arm, split) - by_seed(data, column, PLAIN, split)).dropna()
+def change(data: pd.DataFrame, column: str, arm: str, split: str, base: str = PLAIN) -> pd.Series:
+    """From another arm of the same seed, which has the same levels."""
+    return (by_seed(data, column, arm, split) - by_seed(data, column, base, split)).dropna()
 
 
 def has_learnt(data: pd.DataFrame, arm: str) -> bool:
@@ -46,18 +48,21 @@ def has_learnt(data: pd.DataFrame, arm: str) -> bool:
 # Claims
 
 
-def gain(arm: str, data: pd.DataFrame) -> Comparison:
-    below = [each for each in (PLAIN, arm) if not has_learnt(data, each)]
+def gain(arm: str, data: pd.DataFrame, base: str = PLAIN) -> Comparison:
+    below = [each for each in (base, arm) if not has_learnt(data, each)]
     untested = f"not above blind play: {', '.join(below)}" if below else None
-    label = f"change in return on unseen levels: {arm}"
-    return Comparison(label, change(data, "return", arm, "test"), 0, untested=untested)
+    label = f"return on unseen levels: {arm}, minus {base}"
+    return Comparison(label, change(data, "return", arm, "test", base), 0, untested=untested)
 
 
 def manipulation_check(design: Design, data: pd.DataFrame) -> list[Comparison]:
     own, unseen = (change(data, "share", design.primary, split) for split in ("train", "test"))
+    whitened = change(data, "whitened", design.primary, "train")
+    comparison = partial(Comparison, untested=gain(design.primary, data).untested)
     return [
-        Comparison(f"rise on training levels, less {LEAST_RISE}", own, LEAST_RISE),
-        Comparison("the rise on unseen levels", unseen, 0, role="beside"),
+        comparison(f"rise on training levels, less {LEAST_RISE}", own, LEAST_RISE),
+        comparison("the rise on unseen levels", unseen, 0, role="beside"),
+        comparison("the whitened share's rise on training levels", whitened, 0, role="beside"),
     ]
 
 
@@ -67,7 +72,8 @@ def positive_control(design: Design, data: pd.DataFrame) -> list[Comparison]:
 
 def primary(design: Design, data: pd.DataFrame) -> Comparison:
     """It is not tested unless both checks pass."""
-    comparison = gain(design.primary, data)
+    if (comparison := gain(design.primary, data)).untested:
+        return comparison
     if manipulation_check(design, data)[0].verdict() != "supported":
         return replace(comparison, untested="the features were not shown to cluster more")
     if gain(design.more_levels, data).verdict() != "supported":
@@ -75,7 +81,12 @@ def primary(design: Design, data: pd.DataFrame) -> Comparison:
     return comparison
 
 
-def no_effect(design: Design, data: pd.DataFrame) -> list[Comparison]:
+def raises_return(design: Design, data: pd.DataFrame) -> list[Comparison]:
+    over_shuffled = gain(design.primary, data, base=design.shuffled)
+    return [primary(design, data), replace(over_shuffled, role="beside")]
+
+
+def small_at_most(design: Design, data: pd.DataFrame) -> list[Comparison]:
     margin = MARGIN * change(data, "return", design.more_levels, "test").mean()
     return [replace(primary(design, data), margin=margin)]
 
@@ -85,12 +96,12 @@ def claims(design: Design) -> list[Claim]:
         Claim(
             "Clustering by action raises the return on unseen levels",
             "our primary question",
-            lambda data: [primary(design, data)],
+            partial(raises_return, design),
         ),
         Claim(
             "Clustering changes that return by less than a third of what more levels do",
             "our primary question",
-            partial(no_effect, design),
+            partial(small_at_most, design),
         ),
         Claim(
             f"The loss raises the clustering share by at least {LEAST_RISE}",
@@ -116,12 +127,13 @@ def tables(request: Request, data: pd.DataFrame) -> list[Table]:
             means = [ours(by_seed(data, column, arm, split)) for split in ("train", "test")]
             changes = [ours(change(data, column, arm, split)) for split in ("train", "test")]
             rows.append([arm, *means, *(changes if is_compared else ["", ""])])
+        shares[-1].append(ours(by_seed(data, "whitened", arm, "train")))
         returns[-1].append("above" if has_learnt(data, arm) else "NOT above")
     columns = ["arm", "training levels", "unseen levels", "change, training", "change, unseen"]
     how = "mean [95% interval over seeds], and the change from the same seed's plain arm."
     return [
         Table(f"Return: {how}", [*columns, "blind play"], returns, digits=0),
-        Table(f"Clustering share: {how}", columns, shares),
+        Table(f"Clustering share: {how}", [*columns, "whitened, training"], shares),
     ]
 
 

@@ -12,7 +12,7 @@ from reproduce.model.imports import our_method
 from reproduce.model.request import MOST_SEEDS, Request
 from reproduce.papers.intervention import pendulum, study
 
-DESIGN = study.Design(primary="clustered", more_levels="more")
+DESIGN = study.Design(primary="clustered", shuffled=study.PLAIN, more_levels="more")
 
 
 def test_each_seed_has_levels_of_its_own_and_none_is_unseen():
@@ -28,7 +28,8 @@ def test_the_arms_of_a_seed_share_their_experts_and_levels():
     assert len({run.after[0].name for run in runs.values()}) == 1
     assert runs.pop(pendulum.DESIGN.more_levels).levels == list(range(1_072, 1_084))
     assert {tuple(run.levels) for run in runs.values()} == {(1_072, 1_073, 1_074, 1_075)}
-    assert runs[pendulum.DESIGN.primary].args.clustering_coef > 0
+    primary, shuffled = (runs[arm].args for arm in pendulum.DESIGN[:2])
+    assert replace(primary, shuffle_actions=True) == shuffled != primary
 
 
 def test_an_edited_method_names_other_runs_but_still_finds_the_recorded_ones():
@@ -52,7 +53,8 @@ def measured(effect=0, rise=0.4, control=300, training=-200):
             own = training if arm == "clustered" else -200
             for split, score in {"train": own, "test": luck + gain + noise}.items():
                 rows.append([arm, seed, split, 0.1 + share + noise / 10_000, score, -1_000])
-    return pd.DataFrame(rows, columns=["arm", "seed", "split", "share", "return", "blind"])
+    columns = ["arm", "seed", "split", "share", "return", "blind"]
+    return pd.DataFrame(rows, columns=columns).assign(whitened=0.5)
 
 
 @pytest.mark.parametrize(
@@ -63,7 +65,7 @@ def measured(effect=0, rise=0.4, control=300, training=-200):
         ({"effect": 0}, ["inconclusive", "supported", "supported", "supported"]),
         ({"effect": 200, "rise": 0.1}, ["not tested", "not tested", "contradicted", "supported"]),
         ({"effect": 200, "control": 0}, ["not tested", "not tested", "supported", "inconclusive"]),
-        ({"training": -1_100}, ["not tested", "not tested", "supported", "supported"]),
+        ({"training": -1_100}, ["not tested", "not tested", "not tested", "supported"]),
     ],
 )
 def test_the_primary_question_is_answered_only_when_both_checks_pass(settings, words):
