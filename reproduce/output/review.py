@@ -48,15 +48,12 @@ def compared(outcome: Outcome, ranges: Mapping[str, Interval]) -> Iterator[list[
 
 def answer(rows: Sequence[Sequence[str]], incomplete: bool) -> str:
     inside = [row[-1] for row in rows if row[-1] != "-"]
-    blind = [row for row in rows if row[-1] != "-" and row[2].endswith(BLIND)]
     if "NO" in inside:
         return f"No. Outside their ranges: {inside.count('NO')} of {len(inside)} values."
     if incomplete:
         return "Cannot tell: some of its measurements are missing or damaged."
     if not inside:
         return "Cannot tell: ranges are recorded only for the default SCALE, GAMES and BUDGET."
-    if blind:
-        return f"Partly. All are inside, but {len(blind)} of {len(inside)} are marked {BLIND}."
     return f"Yes. All {len(inside)} values are inside their ranges."
 
 
@@ -66,7 +63,8 @@ def did_it_agree(outcomes: Sequence[Outcome]) -> str:
     caption = (
         f"Your run ({request}) is too short to test a claim. A range is what {agreement.SEEDS} "
         "other seeds of the default run predict for a new one. About 1 sound seed in "
-        f"{1 / agreement.FALSE_ALARMS:.0f} has a value outside."
+        f"{1 / agreement.FALSE_ALARMS:.0f} has a value outside. Rainbow's ranges are wide, since "
+        "so short a run often fails to beat blind play."
     )
     columns = ["", "seed", "yours", "our mean", "range", "inside"]
     flagged = any(row[2].endswith(BLIND) for row in rows)
