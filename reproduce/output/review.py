@@ -54,7 +54,10 @@ def answer(rows: Sequence[Sequence[str]], incomplete: bool) -> str:
         return "Cannot tell: some of its measurements are missing or damaged."
     if not inside:
         return "Cannot tell: ranges are recorded only for the default SCALE, GAMES and BUDGET."
-    return f"Yes. All {len(inside)} values are inside their ranges."
+    agreed = f"Yes. All {len(inside)} values are inside their ranges."
+    if any(row[2].endswith(BLIND) for row in rows):
+        return f"{agreed}\nBut those marked {BLIND} do not show that their agent learns: add SEEDS."
+    return agreed
 
 
 def did_it_agree(outcomes: Sequence[Outcome]) -> str:

@@ -32,21 +32,21 @@ def test_the_study_comes_first_and_a_typical_run_agrees(tmp_path):
     study, own = shown(tmp_path, **recorded_means()).split("2. Did my run agree with yours?")
     assert "easy (test) paper 0.1018 0.1892 +85.85 ours 0.0360 [" in " ".join(study.split())
     assert "Yes. All 4 values are inside their ranges." in own
-    assert "%" not in own
+    assert "%" not in own and "But" not in own
     assert max(map(len, (study + own).splitlines()[:-2])) <= 100
 
 
-@pytest.mark.parametrize("score", [0, 8])
+@pytest.mark.parametrize("score", [-1, 8])
 def test_one_value_outside_its_range_is_a_disagreement(score, tmp_path):
     scores = recorded_means()
     scores["test"][0] = score
     assert "No. Outside their ranges: 1 of 4 values." in shown(tmp_path, **scores)
 
 
-def test_a_run_that_plays_no_better_than_blind_never_agrees(tmp_path):
+def test_a_run_that_plays_no_better_than_blind_is_not_said_to_learn(tmp_path):
     text = shown(tmp_path, train=[1.5, 1.5], test=[1.5, 1.5])
     assert "* Not a result" in text.partition("Did my run agree")[2]
-    assert "Yes." not in text
+    assert "But those marked * do not show that their agent learns" in text
 
 
 @pytest.mark.parametrize("typed", [("smoke",), ("quick", "bigfish"), ("quick", "", "", "0.5")])
