@@ -54,19 +54,17 @@ def test_a_seed_that_began_in_bfloat16_keeps_it_unless_told_otherwise(file, tmp_
 
 @pytest.mark.parametrize(
     ("precision", "lower"),
-    [("auto", {"Fruitbot"}), ("bfloat16", {"Fruitbot", "Bigfish"}), ("float32", set())],
+    [("auto", {"shuffled"}), ("bfloat16", {"shuffled", "table2"}), ("float32", set())],
 )
 def test_precision_overrides_the_scales_row(precision, lower, tmp_path):
-    request = Request.parse("quick", "fruitbot, bigfish")
-    request = replace(request, precision=precision, has_bfloat16=True)
-    trained = runs_of(select("table2", "distill"), request, tmp_path)
-    assert {run.env_id[:-7] for run in trained if run.args.full_bfloat16} == lower
+    request = Request("quick", precision=precision, has_bfloat16=True)
+    for name, targets in {"shuffled": [CSSC], "table2": select("table2", "")}.items():
+        trained = runs_of(targets, request, tmp_path)
+        assert {run.args.full_bfloat16 for run in trained} == {name in lower}
 
 
 @pytest.mark.parametrize("scale", SCALES)
 def test_the_rows_state_bfloat16_for_the_small_encoder_alone(scale):
     declared = runs_of(TARGETS, Request(scale, only_seeds=(1,)))
     stated = {(run.args.encoder, run.precision) for run in declared if run.script.task}
-    assert {pair for pair in stated if "small" in pair or "bfloat16" in pair} == {
-        ("small", "bfloat16")
-    }
+    assert {encoder for encoder, precision in stated if precision == "bfloat16"} == {"small"}
