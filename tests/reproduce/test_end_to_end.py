@@ -55,7 +55,7 @@ def test_table_2_trains_once_and_a_failed_job_spares_the_others(tmp_path, capsys
     main([*words, str(results)])
     output, errors = capsys.readouterr()
     assert "To do: 1 runs" in errors
-    assert " ".join(output.split()).count("Tests no claim") == 2
+    assert "is too short to test a claim" in " ".join(output.split())
     written = (results / request.folder() / "distill" / "table2.md").read_text()
     assert f"| {hardware.cpu_name()} |" in " ".join(written.split())
     table = pd.read_csv(results / request.folder() / "distill" / "table2.csv", index_col="game")
