@@ -49,7 +49,7 @@ def test_an_effect_is_drawn_once_as_a_multiple_of_the_papers():
         "Distillation paper: Atari, small agents",
         "Distillation paper: Procgen, small agents",
     ]
-    (row,) = groups["Distillation paper: Procgen, small agents"].values()
+    (row,) = groups["Distillation paper: Atari, small agents"].values()
     assert reading(row) == "the opposite"
     # Our students have 25.1% [14.9, 35.3] more pixels, and the paper's 28.3% fewer.
     assert row.ratios == [pytest.approx((-0.887, -1.247, -0.527), abs=0.002)]
