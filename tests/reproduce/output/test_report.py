@@ -51,8 +51,8 @@ def test_an_effect_is_drawn_once_as_a_multiple_of_the_papers():
     ]
     (row,) = groups["Distillation paper: Atari, small agents"].values()
     assert reading(row) == "the opposite"
-    # Our students have 25.1% [14.9, 35.3] more pixels, and the paper's 28.3% fewer.
-    assert row.ratios == [pytest.approx((-0.887, -1.247, -0.527), abs=0.002)]
+    # Our students have 18.0% [14.0, 22.1] more pixels, and the paper's 55.7% fewer.
+    assert row.ratios == [pytest.approx((-0.323, -0.397, -0.251), abs=0.002)]
 
 
 def test_the_readme_is_short_and_soon_shows_a_picture():
