@@ -21,8 +21,11 @@ from analysis.files import InputError, warn
 from analysis.output import cli
 from analysis.states import subjects
 
-# The SVM's time grows with the square of the features' size. Where their root mean square is above
-# LARGE, its solver gets only PATIENCE steps.
+# Rounding can keep the SVM's solver from ever settling. This is LIBSVM's own limit on its steps,
+# which scikit-learn leaves out.
+MOST_STEPS = 10_000_000
+# Its time grows with the square of the features' size. Where their root mean square is above LARGE,
+# it gets only PATIENCE steps.
 LARGE, PATIENCE = 10, 500_000
 
 
@@ -35,7 +38,11 @@ class Separability(NamedTuple):
 
 
 def accuracy(
-    gram: np.ndarray, actions: np.ndarray, train: np.ndarray, test: np.ndarray, max_iter: int = -1
+    gram: np.ndarray,
+    actions: np.ndarray,
+    train: np.ndarray,
+    test: np.ndarray,
+    max_iter: int = MOST_STEPS,
 ) -> float:
     predicted = actions[train[0]]
     if np.ptp(actions[train]):
@@ -66,11 +73,11 @@ def accuracy_on_all_features(features: np.ndarray, actions: np.ndarray) -> float
     is_large = np.linalg.norm(features) > LARGE * np.sqrt(features.size)
     try:
         with warnings.catch_warnings(action="error", category=ConvergenceWarning):
-            return mean_accuracy(features, PATIENCE if is_large else -1)
+            return mean_accuracy(features, PATIENCE if is_large else MOST_STEPS)
     except ConvergenceWarning:
         scale = max(1, np.sqrt(features.var(0).mean()))
         warn(f"the SVM did not settle, so the features were centred and divided by {scale:.3g}")
-        return mean_accuracy((features - features.mean(0)) / scale, -1)
+        return mean_accuracy((features - features.mean(0)) / scale, MOST_STEPS)
 
 
 def checked(features: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

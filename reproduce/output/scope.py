@@ -17,12 +17,26 @@ def suite_of(env_id: str | None) -> str:
     return next((mode.lower() for mode in ("Easy", "Hard") if mode in env_id), "Atari")
 
 
-def seed_counts(needs: list[Need]) -> dict[str, int]:
-    """By suite."""
-    seeds = defaultdict[str, set[int]](set)
+def seed_counts(needs: list[Need]) -> dict[str | None, int]:
+    """By EnvPool id, where None is the pendulum."""
+    seeds = defaultdict[str | None, set[int]](set)
     for need in needs:
-        seeds[suite_of(need.measurement.env_id)].update(need.seeds)
-    return {suite: len(own) for suite, own in seeds.items()}
+        for env_id in {run.env_id for run in runs_of([need])} or {need.measurement.env_id}:
+            seeds[env_id].update(need.seeds)
+    return {env_id: len(own) for env_id, own in seeds.items()}
+
+
+def games_and_seeds(needs: list[Need], whole: list[Need]) -> str:
+    """Such as 'Bigfish, Fruitbot (easy), 5 seeds; Pong (Atari), 1 of 3 seeds'."""
+    groups, full = defaultdict[tuple[str, str], list[str]](list), seed_counts(whole)
+    for env_id, count in seed_counts(needs).items():
+        most = full.get(env_id, 0)
+        seeds = f"{count} of {most} seeds" if count < most else counted(count, "seed")
+        groups[suite_of(env_id), seeds].append(game_name(env_id or ""))
+    return "; ".join(
+        f"{', '.join(sorted(names))} ({suite}), {seeds}" if any(names) else f"{suite}, {seeds}"
+        for (suite, seeds), names in groups.items()
+    )
 
 
 def precisions(runs: list[Run]) -> str:
@@ -40,18 +54,11 @@ def precisions(runs: list[Run]) -> str:
 
 def scope(scale: str, needs: list[Need], whole: list[Need]) -> dict[str, str]:
     """`whole` is the experiment of which `needs` may be a part."""
-    games, steps, full_seeds = defaultdict(set), defaultdict(set), seed_counts(whole)
+    steps = defaultdict(set)
     for run in (runs := runs_of(needs)):
-        games[suite_of(run.env_id)].add(game_name(run.env_id or ""))
         each = ", on each task" if run.role in ("student", "joint agent") else ""
         steps[run.role + each].add(run.args.total_timesteps)
-    suites = []
-    for suite, count in seed_counts(needs).items():
-        names, seeds = ", ".join(sorted(games[suite])), counted(count, "seed")
-        if count < full_seeds.get(suite, 0):
-            seeds = f"{count} of {full_seeds[suite]} seeds"
-        suites.append(f"{names} ({suite}), {seeds}" if names else f"{suite}, {seeds}")
-    facts = {"Scale": scale, "Games": "; ".join(suites)}
+    facts = {"Scale": scale, "Games": games_and_seeds(needs, whole)}
     if on_pixels := [run for run in runs if run.env_id]:
         if levels := {level for run in on_pixels for level in run.levels}:
             facts["Levels"] = spans(levels)
@@ -74,8 +81,10 @@ def extent(needs: list[Need]) -> dict[str, int]:
         "states": max((own.get("states", 0) for own in options), default=0),
         "saliency maps": max((own.get("maps", 0) for own in options), default=0),
     }
-    seeds = seed_counts(needs)
-    return amounts | {f"{suite} seeds".replace("pendulum ", ""): n for suite, n in seeds.items()}
+    for env_id, count in seed_counts(needs).items():
+        name = f"{suite_of(env_id)} seeds" if env_id else "seeds"
+        amounts[name] = max(count, amounts.get(name, 0))
+    return amounts
 
 
 def reductions(needs: list[Need], whole: list[Need]) -> list[str]:

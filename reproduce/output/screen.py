@@ -64,7 +64,7 @@ def in_short(outcome: Outcome) -> str:
     if levels := extent(outcome.needs)["levels a game"]:
         may_differ = games[1:] or present("suite", outcome.data)[1:]
         parts.append(("up to " if may_differ else "") + counted(levels, "training level"))
-    seeds = seed_counts(outcome.needs).values()  # Suites may differ.
+    seeds = seed_counts(outcome.needs).values()  # Games may differ.
     fewest = f"{min(seeds)} to " if min(seeds) < max(seeds) else ""
     return "; ".join([*parts, fewest + counted(max(seeds), "seed")])
 

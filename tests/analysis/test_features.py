@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import RepeatedStratifiedKFold, cross_val_score
 from sklearn.svm import SVC
 from torch import nn
@@ -12,7 +13,7 @@ from analysis.agents import load_agent, load_pendulum_agents, untrained_twin
 from analysis.embeddings import embed
 from analysis.importance import gradient_importance
 from analysis.robustness import pendulum_returns
-from analysis.separability import clustering_share, separability, whitened_share
+from analysis.separability import accuracy, clustering_share, separability, whitened_share
 from analysis.states import draw_distinct, pendulum_states
 from analysis.triplets import ranked_share
 
@@ -146,6 +147,13 @@ def test_features_too_large_for_the_solver_are_scaled(capsys):
     assert not capsys.readouterr().err
     assert separability(1_000 * features, actions) == pytest.approx(plain)
     assert "centred and divided by 1e+03" in capsys.readouterr().err
+
+
+def test_a_solver_that_never_settles_is_stopped():
+    rng = np.random.default_rng(0)
+    points, actions = 1e6 * rng.normal(size=(30, 3)), np.arange(30) % 2
+    with pytest.warns(ConvergenceWarning):
+        accuracy(points @ points.T, actions, np.arange(20), np.arange(20, 30))
 
 
 def test_separability_names_what_is_wrong_with_its_arrays():

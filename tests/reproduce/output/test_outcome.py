@@ -32,6 +32,16 @@ def test_the_scope_gives_each_suites_seeds(tmp_path):
     assert "Heist (easy), 2 seeds; Heist (hard), 2 of 3 seeds" in scope["Games"]
 
 
+def test_the_scope_gives_each_games_seeds(tmp_path):
+    request = Request.parse("mini", "bigfish, coinrun, fruitbot, pong")
+    games = Outcome(select("table2", "distill")[0], request, tmp_path).scope()["Games"]
+    assert set(games.split("; ")) == {
+        "Pong (Atari), 3 seeds",
+        "Bigfish, Fruitbot (easy), 5 seeds",
+        "Coinrun (easy), 3 seeds",
+    }
+
+
 @pytest.mark.parametrize(
     ("name", "games", "reduced"),
     [("table2", "", "4 of 8 games"), ("figure8", "coinrun, bigfish, jumper", "4 of 50 levels")],
