@@ -150,10 +150,10 @@ def level_returns(
 
 
 def principal_components(baseline: Path, cssc: Path, cuda: bool, states: int) -> pd.DataFrame:
-    """On states of the baseline's replay, with the actions that were stored there."""
-    (observations, actions), tables = load_states(baseline, states), []
+    """On states of the baseline's replay, each with the agent's own greedy action."""
+    observations, tables = load_states(baseline, states).observations, []
     for name, run in (("base", baseline), ("bigram", cssc)):
-        features, _ = features_and_actions(load_pixel_agent(run, cuda=cuda), observations)
+        features, actions = features_and_actions(load_pixel_agent(run, cuda=cuda), observations)
         x, y = embed(features, actions, "pca").T
         tables.append(pd.DataFrame({"method": name, "pca_x": x, "pca_y": y, "action": actions}))
     return pd.concat(tables)

@@ -130,16 +130,26 @@ def draw_figure5(data: pd.DataFrame) -> Figure:
     return figure
 
 
+def draw_components(game: str, data: pd.DataFrame) -> Figure:
+    points = where(data, kind="principal_components")
+    played = f"{game}, {points['training_levels'].max():.0f} levels"
+    titles = {"bigram": f"{played}: Rainbow + bigram CSSC", "base": f"{played}: Rainbow"}
+    return plots.embeddings(points, game, ["pca"], "method", titles)
+
+
 def components(number: int, game: str) -> Target:
     def needs(request: Request) -> Iterator[Need]:
-        suite = EASY if SCALES[request.scale].components_mode == "easy" else HARD
+        scale = SCALES[request.scale]
+        suite = EASY if scale.components_mode == "easy" else HARD
+        if game in (scale.few_levels.games or ()):
+            suite = runs.FEW_LEVELS
         for env_id in request.games([game + suite.suffix], [game + suite.suffix]):
             pair = suite.pair(request, env_id, seed := request.seeds(1)[0])
             options = {"states": pair[0].args.saved_states}
-            yield Need(Measurement(principal_components, pair, options), [seed])
+            job = Measurement(principal_components, pair, options)
+            yield Need(job, [seed], training_levels=len(pair[0].levels))
 
-    titles = {"bigram": f"{game}: Rainbow + bigram CSSC", "base": f"{game}: Rainbow"}
-    draw = partial(plots.embeddings, game=game, methods=["pca"], column="method", titles=titles)
+    draw = partial(draw_components, game)
     title = f"principal components on {game}"
     return runs.target(f"figure{number}", title, needs, figure=draw)
 

@@ -97,6 +97,7 @@ HARD = Suite("hard", "Rainbow", published.HARD, "Hard-v0", paper_seeds=3, steps=
 ATARI = Suite("atari", "Rainbow", published.ATARI, "-v5", 1, steps=50_000_000, warm_up=80_000)
 PPO = Suite("ppo", "PPO", published.PPO, "Easy-v0", paper_seeds=3)
 OPENAI_PPO = Suite("openai", "PPO", published.OPENAI_PPO, "Easy-v0", 3, scaled_rewards=True)
+FEW_LEVELS = Suite("few_levels", "Rainbow", published.EASY, "Easy-v0", paper_seeds=1)
 # A seed's arms share levels that no other seed has.
 SHUFFLED = Suite("shuffled", "Rainbow", published.EASY, "Easy-v0", 1, paired=True)
 

@@ -57,8 +57,9 @@ class Scale(NamedTuple):
     atari: Runs = Runs()
     ppo: Runs = Runs()
     shuffled: Runs = TEN_LEVELS  # Our control.
+    few_levels: Runs = Runs(games=())  # Figures 6 and 9 to 11 train these games in this way.
+    components_mode: str = "hard"  # That of those figures' other games.
     modes: tuple[str, ...] = ("easy", "hard")  # Those that Table 2 and Figure 2 train.
-    components_mode: str = "hard"  # That of Figures 6 and 9 to 11.
     feature_states: int = 4_900  # This and the next two are for our control on features.
     saliency_maps: int = 1_000
     saliency_stride: int = 1
@@ -147,6 +148,9 @@ SCALES = {
             precision="bfloat16",
         ),
         ppo=MINI_PPO,
+        few_levels=MINI_RAINBOW._replace(
+            games=("Bigfish",), flags={**MINI_RAINBOW.flags, "num_levels": 10}
+        ),
         components_mode="easy",
         feature_states=1_000,
         saliency_maps=64,
