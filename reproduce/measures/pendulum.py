@@ -62,14 +62,17 @@ def pendulum_robustness(run: Path, cuda: bool, unseen: int) -> pd.DataFrame:
 
 
 def pendulum_clustering(run: Path, cuda: bool, unseen: int) -> pd.DataFrame:
-    """Each agent's clustering share and return, averaged over its own levels and unseen ones."""
+    """Each agent's clustering share and return, averaged over its own levels and unseen ones.
+
+    `bar` is the return to exceed, which is blind play's.
+    """
     rows, blind = [], pendulum_blind_play()
     for agent in load_pendulum_agents(run):
         for split, levels in {"train": agent.levels, "test": range(100, 100 + unseen)}.items():
             shown = (features_and_actions(agent, pendulum_states(level)) for level in levels)
             shares = np.mean([[clustering_share(*x), whitened_share(*x)] for x in shown], 0)
             rows.append([agent.seed, split, *shares, pendulum_returns(agent, levels).mean(), blind])
-    return pd.DataFrame(rows, columns=["seed", "split", "share", "whitened", "return", "blind"])
+    return pd.DataFrame(rows, columns=["seed", "split", "share", "whitened", "return", "bar"])
 
 
 def pendulum_blind_play() -> float:

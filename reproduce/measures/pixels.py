@@ -24,8 +24,13 @@ from analysis.files import read_config, read_weights
 from analysis.networks.modules import device_of
 from analysis.robustness import procgen_returns
 from analysis.runs.play import task_returns
-from analysis.separability import accuracy_on_all_features, separability
-from analysis.states import draw_distinct, load_states, play, play_states
+from analysis.separability import (
+    accuracy_on_all_features,
+    clustering_share,
+    separability,
+    whitened_share,
+)
+from analysis.states import distinct_states, draw_distinct, load_states, play, play_states
 from analysis.triplets import held_out_share, ranked_share
 
 
@@ -174,6 +179,21 @@ def feature_criteria(
         row = row.join(count_salient(agent, observations[:maps], stride))
         tables.append(row.assign(method=name))
     return pd.concat(tables)
+
+
+def pixel_clustering(
+    run: Path, cuda: bool, episodes: int, states: int, first_unseen: int, unseen: int
+) -> pd.DataFrame:
+    """An agent's return, and its clustering share on its own play: on its levels, and on others."""
+    agent, rows = load_pixel_agent(run, cuda=cuda), []
+    policy = partial(agent.act, np.random.default_rng(0))
+    others = {"start_level": first_unseen, "num_levels": unseen}
+    for split, levels in {"train": {}, "test": others}.items():
+        task = agent.task | {"options": agent.task["options"] | levels}
+        seen = features_and_actions(agent, distinct_states(policy, task, states).observations)
+        score = task_returns(policy, task, episodes, [0, 5, 5]).mean()
+        rows.append([split, clustering_share(*seen), whitened_share(*seen), score])
+    return pd.DataFrame(rows, columns=["split", "share", "whitened", "return"])
 
 
 def ranked_triplets(run: Path, cuda: bool, steps: int) -> pd.DataFrame:

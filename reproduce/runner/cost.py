@@ -123,6 +123,8 @@ def measuring_work(job: Measurement) -> dict[str, float]:
         slow = job.kind in ("pendulum_separability", "pendulum_robustness", "pendulum_clustering")
         return {"pendulum analysis": agent_count(job.after[0]) if slow else 0}
     episodes = options.get("episodes", 1) * len(options.get("levels", ()))
+    if job.kind == "pixel_clustering":
+        episodes = 2 * options["episodes"]
     if job.function is logs.played_scores:
         episodes = evaluate.EPISODES * task_count(run)
     frames = options.get("states", 0) + episodes * EPISODE_STEPS

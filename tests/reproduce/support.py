@@ -49,8 +49,10 @@ def run_here(targets, request, results, **at_most):
         if isinstance(job, Run):
             place = {"experts": tuple(folders)} if folders else {}
             args = replace(job.args, run_dir=job.folder(results), cuda=False, **place)
-            hooks = {"auxiliary_loss": job.script.module.auxiliary_loss} if job.copy else {}
-            SCRIPTS[job.algorithm].train(args, **hooks)
+            if hasattr(module := job.script.module, "train"):
+                module.train(args)
+            else:
+                SCRIPTS[job.algorithm].train(args, auxiliary_loss=module.auxiliary_loss)
         else:
             options = job.options | {name: at_most[name] for name in at_most.keys() & job.options}
             store.measure(job.function, folders, options, job.done_file(results), cuda=False)

@@ -15,7 +15,7 @@ from reproduce.model.claims import Claim, Comparison
 from reproduce.model.imports import our_method
 from reproduce.model.jobs import EXPERTS, Measurement, Run
 from reproduce.model.request import Request
-from reproduce.model.target import Need, Target
+from reproduce.model.target import Need
 from reproduce.papers.distill.pendulum_runs import shared
 from reproduce.papers.distill.scales import PENDULUM
 from reproduce.papers.intervention import study
@@ -40,6 +40,7 @@ DESIGN = study.Design(
     primary="clustering, weight 1",
     shuffled="shuffled actions, weight 1",
     more_levels=f"{MANY_LEVELS} levels",
+    digits=0,
 )
 LASSO, ROTATED_LASSO = "lasso on the inputs", "lasso on rotated inputs"
 ARMS = {
@@ -88,20 +89,9 @@ SECONDARY = {
     "A lasso on rotated inputs raises it too": (ROTATED_LASSO, study.PLAIN),
     "The lasso gains more on the inputs than on rotated ones": (LASSO, ROTATED_LASSO),
 }
-CLAIMS = study.claims(DESIGN) + [
+CLAIMS = [
     Claim(wording, "our secondary question", partial(secondary, *arms))
     for wording, arms in SECONDARY.items()
 ]
 
-TARGETS = [
-    Target(
-        "checks",
-        "intervention-pendulum",
-        "does clustering make a pendulum student generalise?",
-        needs,
-        study.tables,
-        study.figure,
-        claims=CLAIMS,
-        real_from="mini",
-    )
-]
+TARGETS = [study.target("pendulum", "a pendulum student", needs, DESIGN, CLAIMS)]

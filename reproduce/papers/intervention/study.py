@@ -1,14 +1,16 @@
 """How an intervention is judged and drawn, as docs/intervention.md designs it.
 
-For each arm, seed and split, its measurements give a `share`, a `whitened` one, a `return`, and
-`blind` play's return.
+For each arm, seed and split, its measurements give a `share`, a `whitened` one and a `return`. On
+training levels they also give blind play's threshold.
 """
 
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from analysis.intervals import above_blind_play
@@ -17,18 +19,25 @@ from reproduce.model.claims import Claim, Comparison
 from reproduce.model.frames import per, present
 from reproduce.model.request import Request
 from reproduce.model.table import Table, ours
+from reproduce.model.target import Need, Target
+from reproduce.papers.blind_check import THRESHOLD
 
 PLAIN = "plain"
 LEAST_RISE = 0.2  # In the clustering share on training levels.
 MARGIN = 1 / 3  # Of what more levels gain. A change within it counts as small.
+# An arm has the colour of the first of these that its name holds, in every study.
+BLUE, RED, GREEN, BLACK, PINK, ORANGE, _ = style.COLOURS
+COLOURS = {PLAIN: BLACK, "clustering": RED, "shuffled": "0.55", "levels": BLUE, "CSSC": PINK}
+COLOURS |= {"lasso": GREEN, "overlay": GREEN, "": ORANGE}
 
 
 class Design(NamedTuple):
-    """The arms that decide a study. The others only describe it."""
+    """It names the arms that decide a study. The others only describe it."""
 
     primary: str  # Clustering, at the weight that the pilots chose.
-    shuffled: str  # The same loss on shuffled actions.
     more_levels: str  # The positive control.
+    shuffled: str = ""  # The primary arm's loss on shuffled actions.
+    digits: int = 2  # Of a return.
 
 
 def by_seed(data: pd.DataFrame, column: str, arm: str, split: str) -> pd.Series:
@@ -41,7 +50,7 @@ def change(data: pd.DataFrame, column: str, arm: str, split: str, base: str = PL
 
 
 def has_learnt(data: pd.DataFrame, arm: str) -> bool:
-    own, blind = (by_seed(data, column, arm, "train").mean() for column in ("return", "blind"))
+    own, blind = (by_seed(data, column, arm, "train").mean() for column in ("return", THRESHOLD))
     return above_blind_play(own, blind)
 
 
@@ -82,6 +91,8 @@ def primary(design: Design, data: pd.DataFrame) -> Comparison:
 
 
 def raises_return(design: Design, data: pd.DataFrame) -> list[Comparison]:
+    if not design.shuffled:
+        return [primary(design, data)]
     over_shuffled = gain(design.primary, data, base=design.shuffled)
     return [primary(design, data), replace(over_shuffled, role="beside")]
 
@@ -119,7 +130,7 @@ def claims(design: Design) -> list[Claim]:
 # Tables and the picture
 
 
-def tables(request: Request, data: pd.DataFrame) -> list[Table]:
+def tables(design: Design, request: Request, data: pd.DataFrame) -> list[Table]:
     returns, shares = list[list[object]](), list[list[object]]()
     for arm in present("arm", data):
         is_compared = arm != PLAIN and has_learnt(data, arm) and has_learnt(data, PLAIN)
@@ -132,22 +143,49 @@ def tables(request: Request, data: pd.DataFrame) -> list[Table]:
     columns = ["arm", "training levels", "unseen levels", "change, training", "change, unseen"]
     how = "mean [95% interval over seeds], and the change from the same seed's plain arm."
     return [
-        Table(f"Return: {how}", [*columns, "blind play"], returns, digits=0),
+        Table(f"Return: {how}", [*columns, "blind play"], returns, digits=design.digits),
         Table(f"Clustering share: {how}", [*columns, "whitened, training"], shares),
     ]
 
 
-def figure(data: pd.DataFrame) -> Figure:
+def draw_arms(axes: Axes, data: pd.DataFrame) -> None:
     """A point for each arm that learnt, with 95% intervals both ways."""
-    drawn, (axes,) = style.panels(1, 1, width=7.5, height=4)
     axes.axhline(0, color="0.6", lw=0.8)
-    for index, arm in enumerate(present("arm", data)):
+    for arm, marker in zip(present("arm", data), style.MARKERS, strict=False):
         x, y = ours(by_seed(data, "share", arm, "train")), ours(change(data, "return", arm, "test"))
         if x and y and not gain(arm, data).untested:
-            colour, marker = style.COLOURS[index % len(style.COLOURS)], style.MARKERS[index]
+            colour = next(COLOURS[kind] for kind in COLOURS if kind in arm)
             errors = y.high - y.mean, x.high - x.mean
-            axes.errorbar(x.mean, y.mean, *errors, marker=marker, color=colour, lw=1, label=arm)
-    axes.set_xlabel("clustering share on training levels (0: none, 1: one point for each action)")
+            axes.errorbar(x.mean, y.mean, *errors, color=colour, marker=marker, lw=1, label=arm)
+    axes.set(xlabel="clustering share on training levels", xlim=(0, None))
     axes.set_ylabel("change in return on unseen levels")
-    style.legend(drawn, [axes], columns=3)
-    return drawn
+    if axes.containers:
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+
+
+def picture(studies: Mapping[str, pd.DataFrame]) -> Figure:
+    figure, panels = style.panels(len(studies), 1, width=7.5, height=3.2)
+    for axes, (title, data) in zip(panels, studies.items(), strict=True):
+        draw_arms(axes, data)
+        axes.set_title(title)
+    return figure
+
+
+def target(
+    name: str,
+    agent: str,
+    needs: Callable[[Request], Iterable[Need]],
+    design: Design,
+    secondary: Sequence[Claim] = (),
+) -> Target:
+    return Target(
+        "checks",
+        f"intervention-{name}",
+        f"does clustering make {agent} generalise?",
+        needs,
+        partial(tables, design),
+        lambda data: picture({"": data}),
+        claims=[*claims(design), *secondary],
+        real_from="mini",
+        measures_blind_play=True,
+    )

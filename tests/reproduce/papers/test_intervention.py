@@ -10,7 +10,7 @@ from algos.methods import pendulum_lasso
 from reproduce.model.claims import judge
 from reproduce.model.imports import our_method
 from reproduce.model.request import MOST_SEEDS, Request
-from reproduce.papers.intervention import pendulum, study
+from reproduce.papers.intervention import pendulum, starpilot, study
 
 DESIGN = study.Design(primary="clustered", shuffled=study.PLAIN, more_levels="more")
 
@@ -24,12 +24,37 @@ def test_each_seed_has_levels_of_its_own_and_none_is_unseen():
 def test_the_arms_of_a_seed_share_their_experts_and_levels():
     needs = list(pendulum.needs(Request("mini", only_seeds=(7,))))
     runs = {need.labels["arm"]: need.measurement.after[0] for need in needs}
+    design = pendulum.DESIGN
     assert len({run.name for run in runs.values()}) == len(pendulum.ARMS)
     assert len({run.after[0].name for run in runs.values()}) == 1
-    assert runs.pop(pendulum.DESIGN.more_levels).levels == list(range(1_072, 1_084))
+    assert runs.pop(design.more_levels).levels == list(range(1_072, 1_084))
     assert {tuple(run.levels) for run in runs.values()} == {(1_072, 1_073, 1_074, 1_075)}
-    primary, shuffled = (runs[arm].args for arm in pendulum.DESIGN[:2])
+    primary, shuffled = (runs[arm].args for arm in (design.primary, design.shuffled))
     assert replace(primary, shuffle_actions=True) == shuffled != primary
+
+
+@pytest.mark.parametrize(
+    ("needs", "design", "few"),
+    [
+        (starpilot.student_needs, starpilot.STUDENT_DESIGN, 4),
+        (starpilot.ppo_needs, starpilot.PPO_DESIGN, 16),
+    ],
+)
+def test_on_starpilot_a_seeds_arms_share_levels_that_are_its_own_and_never_unseen(
+    needs, design, few
+):
+    taken = set()
+    for seed in (1, 2, MOST_SEEDS):
+        own = [x for x in needs(Request("mini", only_seeds=(seed,))) if x.measurement.after]
+        runs = {need.labels["arm"]: need.measurement.after[0] for need in own}
+        assert len({run.name for run in runs.values()}) == len(runs) == 6
+        assert runs[design.primary].args.clustering_coef > 0
+        many = runs.pop(design.more_levels).levels
+        assert len(many) == 200
+        assert {tuple(run.levels) for run in runs.values()} == {tuple(many[:few])}
+        assert not taken & set(many)
+        assert all(max(many) < need.measurement.options["first_unseen"] for need in own)
+        taken |= set(many)
 
 
 def test_an_edited_method_names_other_runs_but_still_finds_the_recorded_ones():
@@ -53,7 +78,7 @@ def measured(effect=0, rise=0.4, control=300, training=-200):
             own = training if arm == "clustered" else -200
             for split, score in {"train": own, "test": luck + gain + noise}.items():
                 rows.append([arm, seed, split, 0.1 + share + noise / 10_000, score, -1_000])
-    columns = ["arm", "seed", "split", "share", "return", "blind"]
+    columns = ["arm", "seed", "split", "share", "return", "bar"]
     return pd.DataFrame(rows, columns=columns).assign(whitened=0.5)
 
 
@@ -75,7 +100,7 @@ def test_the_primary_question_is_answered_only_when_both_checks_pass(settings, w
 
 def test_an_arm_that_learnt_nothing_has_no_change_in_the_tables_and_no_point_in_the_picture():
     data = measured(training=-1_100)
-    assert study.figure(data).axes[0].get_legend_handles_labels()[1] == [study.PLAIN, "more"]
-    for table in study.tables(Request("mini"), data):
+    assert study.picture({"": data}).axes[0].get_legend_handles_labels()[1] == [study.PLAIN, "more"]
+    for table in study.tables(DESIGN, Request("mini"), data):
         assert table.rows[1][0] == "clustered" and table.rows[1][3:5] == ["", ""]
         assert table.rows[2][4].n == 30
