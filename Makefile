@@ -8,12 +8,15 @@ Targets
   reproduce-baselines                   our baselines against published curves (for a GPU)
   reproduce-sensitivity                 the pendulum under each choice that its paper leaves open
   reproduce-released                    the pendulum with its authors' released settings
+  reproduce-intervention                our own test of whether clustering makes an agent generalise
+  reproduce-drac                        PPO with DrAC, a baseline for your own method
   verify                                check the recorded results, in a few minutes
   doctor                                check this machine and its GPU, and print each script's speed
   export FILE=…, import FILE=…          move measurements between results folders
   list                                  every target
   plan TARGET=table2                    a target's jobs, their cost, and what each claim could show
   plan TARGET=table2 HOURS=48           the games and seeds that fit in that time
+  plan TARGET="sweep mine.py"           the same for a sweep, which also has SCALE=standard
   report                                one HTML page from the measurements that exist
   audit                                 check the papers' arithmetic, and their scores against blind play
   test, test-all                        the quick tests; those, and then the slow ones

@@ -3,6 +3,7 @@
 python -m analysis.robustness RUN --count 100
 """
 
+import math
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -16,7 +17,7 @@ from algos.c51_pendulum_madelon import evaluate_pendulum, level_matrix
 from algos.ppo_cssc_gym import task_options
 from analysis.agents import GymAgent, TaskAgent, load_agent, load_pendulum_agents, read_task
 from analysis.blind import blind_scores, describe
-from analysis.files import read_weights, stop, warn
+from analysis.files import InputError, read_weights, stop, warn
 from analysis.intervals import mean_interval
 from analysis.networks.modules import measuring
 from analysis.networks.rebuild import PENDULUM, kind_of
@@ -28,10 +29,14 @@ from analysis.runs.play import (
     is_atari,
     is_gym,
     is_one_step_level,
+    names_procgen,
     observer,
+    procgen_task,
     task_attribute,
     task_returns,
 )
+
+EPISODES = 128  # In all, by default. A 95% interval is then ±0.17 standard deviations.
 
 
 def pendulum_returns(network: nn.Module, levels: Sequence[int]) -> np.ndarray:
@@ -63,13 +68,26 @@ def level_returns(
 
 
 def gym_returns(
-    policy: Agent, env_id: str, levels: Sequence[int] = (), episodes: int = 1, **options: Any
+    policy: Agent,
+    env_id: str,
+    levels: Sequence[int] = (),
+    episodes: int | None = None,
+    **options: Any,
 ) -> np.ndarray:
     """Returns on `gymnasium.make(env_id, level=level, **options)`. [levels, episodes].
 
-    With no `levels`, the task is given no such keyword, and there is one row.
+    With no `levels`, the task is given no such keyword, and there is one row. So there is on a
+    Procgen game, where each episode draws one of the `levels`.
     """
-    task, rng = gym_task(env_id, options), np.random.default_rng(0)
+    if names_procgen(env_id):
+        task, levels = procgen_task(env_id, levels, **options), ()
+    else:
+        task = gym_task(env_id, options)
+    if episodes is None:
+        episodes = math.ceil(EPISODES / max(1, len(levels)))
+    if episodes < 1:
+        raise InputError(f"`episodes` must be at least 1, not {episodes}")
+    rng = np.random.default_rng(0)
     observe = observer(policy, task, level=levels[0]) if len(levels) else observer(policy, task)
 
     def act(rows: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from analysis.files import InputError, read_file, read_finished, read_weights, s
 from analysis.networks.rebuild import PENDULUM, kind_of
 from analysis.output import cli
 from analysis.policy import Agent
-from analysis.runs.play import Act, gym_task, observer, open_games
+from analysis.runs.play import Act, gym_task, names_procgen, observer, open_games, procgen_task
 
 
 def pendulum_states(level: int) -> np.ndarray:
@@ -107,9 +107,12 @@ def play_states(agent: TaskAgent, count: int) -> Played:
 
 
 def gym_states(policy: Agent, env_id: str, count: int = 1_000, **options: Any) -> np.ndarray:
-    """The same for anyone's policy, on `gymnasium.make(env_id, **options)`, as it takes them."""
-    task, rng = gym_task(env_id, options), np.random.default_rng(0)
-    observe = observer(policy, task)
+    """The same for anyone's policy, on `gymnasium.make(env_id, **options)`, as it takes them.
+
+    On a Procgen game they are bytes, [N, 3, 64, 64], and the one option is `levels`.
+    """
+    task = procgen_task(env_id, **options) if names_procgen(env_id) else gym_task(env_id, options)
+    observe, rng = observer(policy, task), np.random.default_rng(0)
     return observe(distinct_states(lambda rows: policy.act(rng, observe(rows)), task, count)[0])
 
 

@@ -3,6 +3,7 @@
 """
 
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 
@@ -25,11 +26,20 @@ def take_word(words: list[str]) -> tuple[str, list[str]]:
     return "", words
 
 
+def split_words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        stop(f"cannot read {text!r}: {error}")
+
+
 def dispatch(words: list[str]) -> None:
     """tyro wants the command first, where people may put options before it, or leave out `run`."""
     name, rest = take_word(words)
     if name and name not in COMMANDS:
         name, rest = "run", words
+    if name == "plan" and rest and rest[0].startswith("sweep "):  # From make's TARGET.
+        rest = [*split_words(rest[0]), *rest[1:]]
     second, after_second = take_word(rest)
     # A sweep reads its own words, since most of them are its script's flags.
     if name == "sweep":

@@ -78,7 +78,7 @@ def clustering_share(features: Tensor, actions: Tensor, num_actions: int) -> Ten
     return between / centred.square().sum((-2, -1)).clamp(min=1e-12)
 
 
-def random_overlay(observations: Tensor, most: float) -> Tensor:
+def random_overlay(observations: Tensor, most: float = 0.5) -> Tensor:
     """Blend a smooth random picture into each frame, by a share of up to `most`. [B, C, H, W]."""
     count, channels, height, width = observations.shape
     coarse = 255 * torch.rand(count, channels, 4, 4, device=observations.device)

@@ -3,10 +3,12 @@
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from numbers import Real
 from typing import Any
 from unittest.mock import patch
 
+import gymnasium as gym
 import numpy as np
 import torch
 
@@ -16,6 +18,7 @@ from algos.rainbow_expert import PixelEnvs
 from analysis.files import InputError, script_refusals, warn
 from analysis.networks.modules import measuring
 from analysis.policy import Agent, require_agent
+from analysis.scoring.games import RANGES, find_game, game_id
 
 Act = Callable[[np.ndarray], np.ndarray]  # From a batch of observations to its actions.
 MOST_COPIES = 64  # Of a task at once, unless it has its own number of "copies".
@@ -103,18 +106,44 @@ def gym_task(env_id: str, options: dict[str, Any]) -> dict[str, Any]:
     return task | {"modules": [env_id.rpartition(":")[0]], "copies": 1}
 
 
+def names_procgen(env_id: str) -> bool:
+    """A task that is registered with Gymnasium keeps its name, even one such as Maze-v0."""
+    game, _ = find_game(env_id.strip()) or ("", "")
+    return game in RANGES and env_id not in gym.registry
+
+
+def procgen_task(name: str, levels: Sequence[int] = (), **options: Any) -> dict[str, Any]:
+    """A game as people type it, on consecutive `levels`, or with none on all of them."""
+    if options:
+        raise InputError(f"a Procgen game takes only `levels`, not {', '.join(options)}")
+    first, count = int(levels[0]) if len(levels) else 0, len(levels)
+    wanted = range(first, first + count)
+    is_consecutive = levels == wanted if isinstance(levels, range) else [*levels] == [*wanted]
+    if not is_consecutive or first < 0 or wanted.stop > 2**31 - 1:
+        raise InputError(
+            "`levels` must be consecutive numbers from 0 to 2**31 - 2, such as range(200)"
+        )
+    if ":" in (env_id := game_id(name.strip())):
+        raise InputError(f"name the game alone, and give its level in `levels`: {name!r}")
+    return {
+        "name": env_id,
+        "env_id": env_id,
+        "options": {"start_level": first, "num_levels": count},
+    }
+
+
 def observer(policy: Agent, task: dict[str, Any], **options: int) -> Act:
-    """What turns a Gymnasium task's flattened observations into `policy`'s states."""
+    """What turns a task's observations, flat if it is Gymnasium's, into `policy`'s states."""
     require_agent(policy)
     with open_games(task, 1, [0], **options) as games, measuring(policy):
-        space = games.pool.observation_space
-        if (
-            count := policy(policy.observe(games.observations, space)).shape[1]
-        ) != games.num_actions:
+        observe: Act = np.asarray
+        if is_gym(task):
+            observe = partial(policy.observe, space=games.pool.observation_space)
+        if (count := policy(observe(games.observations)).shape[1]) != games.num_actions:
             raise InputError(
                 f"`policy` has {count} actions, and {task['name']} {games.num_actions}"
             )
-    return lambda rows: policy.observe(rows, space)
+    return observe
 
 
 def action_count(task: dict[str, Any]) -> int:

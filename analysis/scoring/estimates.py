@@ -19,7 +19,7 @@ from analysis.intervals import (
     probability_of_improvement,
 )
 from analysis.scoring.games import game_of
-from analysis.scoring.tidy import BLIND, BLIND_COLUMNS, LEVELS
+from analysis.scoring.tidy import BLIND, BLIND_COLUMNS, LEVELS, NO_SCORES
 
 LIKE_BLIND_PLAY, NONE, INCOMPLETE = "not above blind play", "none", "incomplete"
 
@@ -131,7 +131,12 @@ def matrices_of(rows: pd.DataFrame) -> Matrices:
     return matrices
 
 
-def suites(scores: pd.DataFrame) -> Iterator[Suite]:
+def published_means(scores: pd.DataFrame, published: pd.DataFrame) -> Iterator[Estimate]:
+    for row in published[published["task"].isin(scores["task"])].itertuples():
+        yield Estimate(row.task, LEVELS[row.split], row.method, row.score)
+
+
+def suites(scores: pd.DataFrame, published: pd.DataFrame = NO_SCORES) -> Iterator[Suite]:
     for name, both in normalised(scores).groupby("suite"):
         for split, levels in LEVELS.items():
             if (rows := both[both["split"] == split]).empty:
@@ -139,6 +144,9 @@ def suites(scores: pd.DataFrame) -> Iterator[Suite]:
             title = name if (name, split) == ("Atari", "train") else f"{name}, {levels}"
             blind = rows.groupby("task")["blind"].mean()
             references = {} if blind.hasnans else {BLIND: blind.to_frame().T}
+            theirs = published[(published["split"] == split) & published["task"].isin(rows["task"])]
+            if set(theirs["task"]) == set(rows["task"]):
+                references |= matrices_of(normalised(theirs))
             yield Suite(title, split, arms_of(both), matrices_of(rows), references)
 
 
@@ -157,8 +165,8 @@ def averages(suite: Suite) -> Iterator[Estimate]:
         yield Estimate(suite.title, "IQM", name, interquartile_mean(matrix).mean)
 
 
-def aggregates(scores: pd.DataFrame) -> Iterator[Estimate]:
-    for suite in suites(scores):
+def aggregates(scores: pd.DataFrame, published: pd.DataFrame = NO_SCORES) -> Iterator[Estimate]:
+    for suite in suites(scores, published):
         yield from averages(suite)
         for old, new in pairs_of(scores):
             if old not in suite.matrices or new not in suite.matrices:

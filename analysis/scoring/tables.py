@@ -10,7 +10,7 @@ from analysis.intervals import Interval
 from analysis.scoring import estimates
 from analysis.scoring.estimates import INCOMPLETE, LIKE_BLIND_PLAY, NONE, Estimate
 from analysis.scoring.games import game_of, title_of
-from analysis.scoring.tidy import BLIND, LEVELS
+from analysis.scoring.tidy import BLIND, LEVELS, NO_SCORES
 
 MOST_COLUMNS, LONGEST_HEADING = 4, 36  # With more methods or longer names, they become the rows.
 BY_TASK, BY_SUITE = ("task", "levels"), ("games", "statistic")
@@ -59,12 +59,14 @@ def explained(table: Table) -> Table:
     return table._replace(caption=" ".join(sentences))
 
 
-def make_tables(scores: pd.DataFrame) -> list[Table]:
-    aggregates, left_out = list(estimates.aggregates(scores)), ""
+def make_tables(scores: pd.DataFrame, published: pd.DataFrame = NO_SCORES) -> list[Table]:
+    """`published` has means to show beside the scores, which enter no difference."""
+    means = [*estimates.means(scores), *estimates.published_means(scores, published)]
+    aggregates, left_out = list(estimates.aggregates(scores, published)), ""
     if unranged := [task for task in scores["task"].unique() if not game_of(task)]:
         left_out = f" Left out, since no range is known: {', '.join(unranged)}."
     tables = [
-        Table("scores", over_seeds(scores), BY_TASK, list(estimates.means(scores))),
+        Table("scores", over_seeds(scores), BY_TASK, means),
         Table("differences", DIFFERENCES, BY_TASK, list(estimates.differences(scores))),
         Table("aggregates", AGGREGATES + left_out, BY_SUITE, aggregates),
     ]

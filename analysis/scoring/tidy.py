@@ -11,6 +11,7 @@ import pandas as pd
 RUN = ["method", "task", "split", "seed"]
 BLIND_COLUMNS = ["blind", "blind_threshold"]
 COLUMNS = [*RUN, "step", "score", *BLIND_COLUMNS]
+NO_SCORES = pd.DataFrame(columns=COLUMNS)
 
 BLIND = "blind play"
 LEVELS = {"train": "training", "test": "unseen"}

@@ -17,7 +17,7 @@ from analysis.output.text import csv_text, for_markdown, markdown_table
 from analysis.scoring.estimates import suites
 from analysis.scoring.figures import draw_aggregate, draw_curves, draw_profiles
 from analysis.scoring.tables import Table, as_numbers, as_text, make_tables
-from analysis.scoring.tidy import BLIND, BLIND_COLUMNS, final_scores
+from analysis.scoring.tidy import BLIND, BLIND_COLUMNS, NO_SCORES, final_scores
 
 Files = Mapping[Path, bytes | None]  # None where these scores give no such file.
 
@@ -74,11 +74,16 @@ def write_files(files: Files) -> list[Path]:
 
 
 class WriteUp:
-    def __init__(self, table: pd.DataFrame, notes: str = "") -> None:
+    def __init__(
+        self, table: pd.DataFrame, notes: str = "", published: pd.DataFrame = NO_SCORES
+    ) -> None:
         self.table = table.replace({"method": {BLIND: f"{BLIND} (yours)"}})
         self.scores, self.notes = final_scores(self.table), notes
-        self.tables = make_tables(self.scores)
-        self.markdown = as_markdown(self.tables, notes)
+        self.tables = make_tables(self.scores, published)
+
+    @property
+    def markdown(self) -> str:
+        return as_markdown(self.tables, self.notes)
 
     def scores_csv(self) -> str:
         """The final scores, as `analysis.scores` reads them."""

@@ -26,7 +26,7 @@ class Options:
     seeds: str = ""
     """how many seeds, or which, such as 4-5; by default the scale's, or else 3"""
     scale: str = ""
-    """take the games, seeds and settings of one of our scales, such as quick"""
+    """take the games, seeds and settings of one of our scales, or standard for OpenAI's"""
     budget: str = ""
     """the fraction of the scale's steps to train for"""
     recorded: bool = True
@@ -44,12 +44,13 @@ def sweep(scripts: list[str], flags: list[str], options: Options, only_plan: boo
     from reproduce.output.gather import gather
     from reproduce.runner.complete import complete
     from reproduce.runner.plan import describe_plan
+    from reproduce.sweeps.flags import read_scale
     from reproduce.sweeps.grid import make_grid, read_entry
     from reproduce.sweeps.needs import match_precision, needs_of
     from reproduce.sweeps.tables import list_of_runs, write_sweep, write_up_of
 
     results, entries = options.results.resolve(), list(map(read_entry, scripts))
-    scale = Request.parse(options.scale, budget=options.budget) if options.scale else None
+    scale = read_scale(options.scale, options.budget) if options.scale else None
     machine, recorded = options.where.machine(results), store.RECORDED if options.recorded else None
     cells = make_grid(entries, flags, parse_seeds(options.seeds), scale)
     if scale and "full-bfloat16" not in " ".join(scripts + flags).lower().replace("_", "-"):

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from algos.ppo_cssc import rollout_behaviours
+from algos.rainbow_cssc import all_levels
 from algos.rainbow_expert import ExpertNetwork, epsilon_greedy
 from analysis import saliency
 from analysis.agents import (
@@ -18,9 +19,11 @@ from analysis.agents import (
     channels_last,
     features_and_actions,
     load_pixel_agent,
+    untrained_twin,
 )
 from analysis.embeddings import embed
-from analysis.files import read_config, read_weights
+from analysis.features import feature_summary
+from analysis.files import InputError, read_config, read_weights, warn
 from analysis.networks.modules import device_of
 from analysis.robustness import procgen_returns
 from analysis.runs.play import task_returns
@@ -32,6 +35,7 @@ from analysis.separability import (
 )
 from analysis.states import distinct_states, draw_distinct, load_states, play, play_states
 from analysis.triplets import held_out_share, ranked_share
+from reproduce.model.jobs import Measurement, Run
 
 
 def project(agent: PixelAgent | PendulumAgent, states: np.ndarray) -> pd.DataFrame:
@@ -194,6 +198,30 @@ def pixel_clustering(
         score = task_returns(policy, task, episodes, [0, 5, 5]).mean()
         rows.append([split, clustering_share(*seen), whitened_share(*seen), score])
     return pd.DataFrame(rows, columns=["split", "share", "whitened", "return"])
+
+
+def feature_statistics(
+    run: Path, cuda: bool, states: int, script: Path | None = None
+) -> pd.DataFrame:
+    """On its own play on all levels, beside an untrained network. Empty if it can't be rebuilt."""
+    table = pd.DataFrame(columns=["network", "statistic", "value"])
+    try:
+        agent = load_pixel_agent(run, cuda=cuda, script=script)
+        policy = partial(agent.act, np.random.default_rng(0))
+        observations = distinct_states(policy, all_levels(agent.task), states).observations
+        trained, actions = features_and_actions(agent, observations)
+        untrained, _ = features_and_actions(untrained_twin(agent, run, script), observations)
+    except (AttributeError, InputError) as error:  # An edited network may have no `features`.
+        warn(str(error))
+        return table
+    for network, features in {"trained": trained, "untrained": untrained}.items():
+        for statistic, value in feature_summary(features, actions).items():
+            table.loc[len(table)] = [network, statistic, value]
+    return table
+
+
+def features_of(run: Run) -> Measurement:
+    return Measurement(feature_statistics, (run,), {"states": 2_048}, takes_script=True)
 
 
 def ranked_triplets(run: Path, cuda: bool, steps: int) -> pd.DataFrame:

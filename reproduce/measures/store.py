@@ -59,12 +59,13 @@ def measure(
     options: dict[str, Any],
     json_file: Path,
     cuda: bool,
+    script: str = "",
 ) -> None:
     for folder in runs:
         if message := damage(folder):
             stop(message)
     started = time.process_time()
-    table = function(*runs, cuda=cuda, **options)
+    table = function(*runs, cuda=cuda, **options | ({"script": Path(script)} if script else {}))
     about = {"format_version": FORMAT_VERSION, "options": options, "code": version(function)}
     about["cpu_seconds"] = round(time.process_time() - started, 2)
     about["runs"] = {folder.name: describe_run(folder) for folder in runs}

@@ -98,9 +98,11 @@ class Run:
 
     @property
     def arm(self) -> str:
-        """With CSSC's scripts base, unigram, bigram or shuffled; with the others, its role."""
+        """For an agent base, unigram, bigram, shuffled or its method's name; else its role."""
         if self.role != "agent":
             return self.role
+        if self.script.method:
+            return self.script.method
         if not self.args.cssc_coef:
             return "base"
         if "shuffle_behaviours" in self.switches:
@@ -133,7 +135,8 @@ class Run:
             edit = f"version {self.script.version}"
         digest = short_digest([self.algorithm, self.settings, *filter(None, [edit]), *self.inputs])
         game = self.env_id if self.algorithm in SCRIPTS else None
-        return "-".join(filter(None, [self.algorithm, game, f"seed{self.args.seed}", digest]))
+        title = self.script.method or self.algorithm
+        return "-".join(filter(None, [title, game, f"seed{self.args.seed}", digest]))
 
     @cached_property
     def as_recorded(self) -> "Run":
@@ -176,6 +179,7 @@ class Measurement:
     function: Callable[..., pd.DataFrame]
     after: tuple[Run, ...]
     options: dict[str, Any] = field(default_factory=dict)
+    takes_script: bool = False  # If so, `function` also gets `script=` for a run of edited code.
 
     @property
     def kind(self) -> str:
@@ -196,6 +200,12 @@ class Measurement:
 
     def done_file(self, results: Path) -> Path:
         return results / "measurements" / f"{self.name}.json"
+
+    def script(self, results: Path) -> str:
+        """The file that rebuilds its run's network, if it needs one."""
+        if self.takes_script and (script := self.after[0].script).edit:
+            return str(script.frozen_source(results))
+        return ""
 
 
 Job = Run | Measurement

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property
@@ -97,6 +98,11 @@ class Script:
         return replace(self, module=module, source=source)
 
     @property
+    def method(self) -> str:
+        """For a method, its file's name, as far as that is safe in a folder's. Else empty."""
+        return "" if self.base is self else re.sub(r"\W+", "_", self.file.stem, flags=re.ASCII)[:60]
+
+    @property
     def sha256(self) -> str:
         return hashlib.sha256(self.source).hexdigest()
 
@@ -132,6 +138,11 @@ class Script:
         if not self.imports:
             return file
         return freeze([Module("__script__", self.file, self.source), *self.imports], results)
+
+    def frozen_source(self, results: Path) -> Path:
+        """Among those copies, that of the script or method itself."""
+        file = self.frozen(results)
+        return file.with_name("__script__.py") if self.imports else file
 
 
 def procgen_levels(args: Any) -> range:

@@ -16,9 +16,19 @@ class Published(NamedTuple):
     sd: float | None = None
 
 
+class Sample(Interval):
+    """An interval that keeps the values behind it."""
+
+    values: pd.Series
+
+
 def ours(values: pd.Series) -> Interval | None:
     """The mean over independent units and its interval; None shows as not run."""
-    return mean_interval(values.dropna()) if values.count() else None
+    if not values.count():
+        return None
+    sample = Sample(*mean_interval(values.dropna()))
+    sample.values = values.dropna()
+    return sample
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from analysis.files import write_atomically
+from analysis.output.text import csv_text
 from reproduce.model.table import Table
-from reproduce.output.tables import as_csv, as_latex
+from reproduce.output.tables import as_csv, as_latex, values_behind
 
 
 def write_result(
@@ -17,7 +18,10 @@ def write_result(
 ) -> list[Path]:
     texts = {".md": markdown}
     for number, table in enumerate(tables, 1):
-        texts[".csv" if number == 1 else f"-{number}.csv"] = as_csv(table, notes)
+        which = "" if number == 1 else f"-{number}"
+        texts[f"{which}.csv"] = as_csv(table, notes)
+        if len(values := values_behind(table)):
+            texts[f"{which}.seeds.csv"] = csv_text(values)
         texts[".tex"] = texts.get(".tex", "") + as_latex(table, notes)
     writers: dict[str, Any] = {
         ending: partial(Path.write_text, data=text, encoding="utf-8")

@@ -9,7 +9,7 @@ from pathlib import Path
 from markdown import markdown
 from matplotlib.figure import Figure
 
-from analysis.files import write_atomically
+from analysis.files import read_file, write_atomically
 from reproduce.model.jobs import unfinished
 from reproduce.model.request import SCALES, Request
 from reproduce.model.target import Target
@@ -71,6 +71,18 @@ def as_html(text: str) -> str:
     return re.sub(r"(\[[-+]?[\d,.]+,) ", r"\1&nbsp;", html)  # No line breaks inside an interval.
 
 
+def sweeps_in(results: Path) -> dict[str, tuple[str, list[str]]]:
+    """By name, each sweep's tables as Markdown, and its pictures."""
+    found = {}
+    for listing in sorted(results.glob("sweeps/*.runs.csv")):
+        name = listing.name.removesuffix(".runs.csv")
+        if (tables := listing.with_name(f"{name}.md")).exists():
+            pictures = [listing.with_name(name + end) for end in (".png", ".aggregate.png")]
+            text = read_file(tables, lambda file: file.read_text("utf-8"))
+            found[name] = text, [embedded(file.read_bytes()) for file in pictures if file.exists()]
+    return found
+
+
 def write_report(request: Request, results: Path, speeds: Speeds) -> Path:
     requested = {target.key: users_outcome(target, request, results) for target in TARGETS}
     recorded = recorded_outcomes()
@@ -87,7 +99,8 @@ def write_report(request: Request, results: Path, speeds: Speeds) -> Path:
         }
 
     effects = recorded_picture(EFFECTS, lambda: draw_effects(recorded.values()))
-    text = page("report.md", sources, effects, picture, requested=requested, costs=costs)
+    more = {"requested": requested, "costs": costs, "sweeps": sweeps_in(results)}
+    text = page("report.md", sources, effects, picture, **more)
     departures = (ROOT / "reproduce/papers/departures.md").read_text(encoding="utf-8")
     text += "\n" + re.sub("^#", "##", departures, flags=re.MULTILINE)
     html = render("report.html", body=as_html(text), speeds=speeds)

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from itertools import takewhile
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from analysis.intervals import Interval
 from analysis.output.latex import latex_table
 from analysis.output.text import csv_text, for_markdown, markdown_table
-from reproduce.model.table import Published, Table
+from reproduce.model.table import Published, Sample, Table
 
 
 def cell_text(cell: Any, digits: int) -> str:
@@ -62,3 +63,15 @@ def as_frame(table: Table) -> pd.DataFrame:
             if any(value is not None for value in values):
                 columns[f"{name}: {part}"] = values
     return pd.DataFrame(columns, dtype=object)
+
+
+def values_behind(table: Table) -> pd.DataFrame:
+    """A row for each seed, or other unit, of each mean. The table's rows count from 1."""
+    rows = []
+    for number, cells in enumerate(table.rows, 1):
+        label = ", ".join(map(str, takewhile(lambda cell: isinstance(cell, str | int), cells)))
+        for column, cell in zip(table.columns, cells, strict=False):
+            if isinstance(cell, Sample):
+                unit = cell.values.index.name or "unit"
+                rows += [[number, label, column, unit, *each] for each in cell.values.items()]
+    return pd.DataFrame(rows, columns=["row", "label", "column", "unit", "which", "value"])

@@ -23,21 +23,22 @@ from reproduce.model.request import Request
 from reproduce.model.table import Table, ours
 from reproduce.model.target import Need, runs_of
 
-EPISODES = {"smoke": 2, "quick": 64, "mini": 256, "core": 1_024, "paper": 1_024}
+# For each kind of task, the episodes at the scales that play fewer than the full number.
+EPISODES = {"smoke": 2, "quick": 64, "mini": 256}
 # A level has little to vary, and a key that is held often plays an Atari game to its time limit.
-LEVEL_EPISODES = {"smoke": 2, "quick": 8, "mini": 16, "core": 32, "paper": 32}
-ATARI_EPISODES = {"smoke": 2, "quick": 8, "mini": 32, "core": 32, "paper": 32}
+LEVEL_EPISODES = {"smoke": 2, "quick": 8, "mini": 16}
+ATARI_EPISODES = {"smoke": 2, "quick": 8}
 THRESHOLD = "bar"  # The column of a stored measurement that holds the score to exceed.
 
 
 def measurement(request: Request, env_id: str, tasks: Sequence[dict[str, Any]]) -> Measurement:
     """Blind play on each of `tasks`, which are of one game."""
     if is_atari(env_id):
-        episodes = ATARI_EPISODES[request.scale]
+        episodes = ATARI_EPISODES.get(request.scale, 32)
     elif tasks[0]["options"]["num_levels"] == 1:
-        episodes = LEVEL_EPISODES[request.scale]
+        episodes = LEVEL_EPISODES.get(request.scale, 32)
     else:
-        episodes = EPISODES[request.scale]
+        episodes = EPISODES.get(request.scale, 1_024)
     named = {task["name"]: task["options"] for task in tasks}
     options = {"env_id": env_id, "tasks": named, "episodes": episodes}
     return Measurement(blind_returns, (), options)

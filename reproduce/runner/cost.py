@@ -156,8 +156,9 @@ def reads_log(job: Job) -> bool:
 class Cost(NamedTuple):
     seconds: float
     device: str  # What its rate was timed on.
-    memory: float  # Bytes. A checkpoint takes at most as much of the disk, until its run ends.
+    memory: float  # Bytes.
     disk: float  # Bytes that stay.
+    checkpoint: float = 0  # Bytes of disk, until its run ends.
 
 
 def estimate(job: Job, speeds: Speeds) -> Cost:
@@ -168,11 +169,14 @@ def estimate(job: Job, speeds: Speeds) -> Cost:
         work, memory = training_work(run), experience_bytes(run)
         states = 3_000 * run.args.saved_states if run.script.saves_states else 0
         disk = (NETWORK_BYTES if run.env_id else 0) + states + 2 * total_steps(run)
+        # The weights, Adam's two moments and any replay. A rollout is not saved.
+        checkpoint = 3 * NETWORK_BYTES + (memory if run.script.has_replay else 0)
     else:
         work, memory, disk = measuring_work(job), 4e5 * job.options.get("states", 0), 1e5
+        checkpoint = 0
     seconds = sum(speeds.seconds[key] * amount for key, amount in (work | {"start": 1}).items())
     memory += PROCESS_BYTES if job.env_id else PROCESS_BYTES / 2
-    return Cost(seconds, speeds.devices[next(iter(work))], memory, disk)
+    return Cost(seconds, speeds.devices[next(iter(work))], memory, disk, checkpoint)
 
 
 def duration(seconds: float) -> str:
@@ -197,7 +201,7 @@ def summary(jobs: list[Job], speeds: Speeds) -> str:
         f"To do: {len(runs):,} runs ({sum(map(total_steps, runs)):,} agent steps) and "
         f"{len(jobs) - len(runs):,} measurements. "
         f"One at a time they take about {time_by_device(costs)}. "
-        f"A job needs up to {max(cost.memory for cost in costs) / 1e9:.1f} GB of memory, and at "
-        f"most as much disk for its checkpoint; "
+        f"A job needs up to {max(cost.memory for cost in costs) / 1e9:.1f} GB of memory, and "
+        f"{max(cost.checkpoint for cost in costs) / 1e9:.2f} GB of disk for its checkpoint; "
         f"the results take {sum(cost.disk for cost in costs) / 1e9:.2f} GB."
     )

@@ -47,8 +47,8 @@ def row_key(job: Job) -> tuple[str, str, str]:
     if not isinstance(job, Run):
         return f"measure {job.kind}", "", ""
     run, parts = with_experts(job), [job.algorithm]
-    if run.script.base is not run.script:
-        parts.append(run.script.file.stem)
+    if (title := getattr(run.args, "exp_name", run.algorithm)) != run.algorithm:
+        parts = [title]
     elif run.role in ("agent", "joint agent"):
         parts.append(f"{run.args.cssc_ngram}-gram" if run.args.cssc_coef else "no CSSC")
     games = dict.fromkeys(each.place for each in run.after or [run])

@@ -27,6 +27,7 @@ def job_command(job: Job, results: Path, cuda: bool, compile: bool) -> list[str]
         job.options,
         str(job.done_file(results)),
         cuda,
+        job.script(results),
     ]
     return [sys.executable, "-m", "reproduce.measures", json.dumps(order, ensure_ascii=False)]
 

@@ -11,9 +11,10 @@ from typing import Any
 import tyro
 
 from analysis.files import stop, warn
-from reproduce.model.request import Request
+from reproduce.model.request import Request, choose
 from reproduce.model.scripts import NOT_SETTINGS, SCRIPTS, Script, mode_of
 from reproduce.papers.cssc.runs import ATARI, EASY, HARD, METHODS, PPO, Suite
+from reproduce.papers.cssc.scales import SCALES
 
 SET_BY_SWEEP = {"seed": "--seeds", "repetitions": "--seeds", "run_dir": "--results"}
 SET_BY_SWEEP |= {"cuda": "--device", "resume_from": "the script alone"}
@@ -108,10 +109,17 @@ def parse(script: Script, words: Sequence[str]) -> Any:
     return replace(args, **{flag.name: absolute(getattr(args, flag.name)) for flag in fields(args)})
 
 
-def suite_of(script: Script, env_id: str = "") -> Suite:
+def read_scale(name: str, budget: str) -> Request:
+    """A sweep has the targets' scales, and some of its own."""
+    return replace(Request.parse("paper", budget=budget), scale=choose("--scale", name, [*SCALES]))
+
+
+def suite_of(script: Script, scale: Request, env_id: str = "") -> Suite:
     """Without a game, the one that has the default games and seeds."""
     if script.original == "ppo_cssc":
         return PPO
+    if scale.scale == "standard":
+        stop(f"--scale standard is for ppo_cssc and its methods, unlike {script.file.name}")
     if script.original != "rainbow_cssc":
         stop(f"--scale is for ppo_cssc, rainbow_cssc and their methods, unlike {script.file.name}")
     return {suite.suffix: suite for suite in (HARD, ATARI)}.get(mode_of(env_id), EASY)
@@ -120,7 +128,8 @@ def suite_of(script: Script, env_id: str = "") -> Suite:
 def scale_words(script: Script, scale: Request, env_id: str, seed: int, typed: Values) -> list[str]:
     """The flags of the paper's runs, less what was typed and what sets the paper's arms apart."""
     words, ours = [], SCRIPTS[script.original].defaults
-    for name, value in suite_of(script, env_id).train(scale, env_id, "bigram", seed).stated.items():
+    stated = suite_of(script, scale, env_id).train(scale, env_id, "bigram", seed).stated
+    for name, value in stated.items():
         if name in [*METHODS["bigram"], "seed", *typed]:
             continue
         if script.defaults.get(name, value) not in (ours.get(name), value):

@@ -117,6 +117,8 @@ def cells_of(
             run = checked(entry.script, tuple(words))
             runs.append(replace(run, args=replace(run.args, seed=seed)))
         method = ", ".join(filter(None, [title, *label(runs[0], shown)]))
+        if "exp_name" in vars(runs[0].args).keys() - values.keys():
+            runs = [replace(run, args=replace(run.args, exp_name=method)) for run in runs]
         yield Cell(method, task_label(runs[0], [x for x in varied if x in TASK_FLAGS]), runs)
 
 
@@ -130,7 +132,7 @@ def make_grid(
         if name not in known and (given or name.removeprefix("no_") not in known):
             stop(f"no script of this sweep has the flag {flags.dashed(name)}")
     if scale:
-        suite = flags.suite_of(entries[0].script)
+        suite = flags.suite_of(entries[0].script, scale)
         games["env_id"] = [["--env-id", game] for game in suite.games(scale)]
         seeds = seeds or suite.seeds(scale)
     seeds = seeds or (1, 2, 3)

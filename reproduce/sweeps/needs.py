@@ -7,6 +7,7 @@ from typing import NamedTuple
 from algos.rainbow_cssc import all_levels
 from analysis.runs.play import is_atari
 from reproduce.measures import integrity, logs
+from reproduce.measures.pixels import features_of
 from reproduce.model.jobs import Measurement, Run
 from reproduce.model.request import Request
 from reproduce.model.target import Need
@@ -59,22 +60,28 @@ def match_precision(
     ]
 
 
-def logs_of(run: Run, folder: Path, by_task: bool) -> list[Measurement]:
-    """Its score and curves. Only sweeps take pooled curves, by which an export knows their runs."""
+def has_unseen_levels(run: Run) -> bool:
+    return run.script.tests_itself and not is_atari(str(run.env_id))
+
+
+def measurements_of(run: Run, folder: Path, by_task: bool) -> list[Measurement]:
+    """Only sweeps take pooled curves, by which an export knows their runs."""
     kinds = [logs.pooled_curves, logs.curves] if by_task else [logs.pooled_curves]
     scores, curves = scores_of(run), [Measurement(kind, (run,)) for kind in kinds]
+    features = [features_of(run)] if has_unseen_levels(run) else []
     if scores.done_file(folder).exists() and not run.done_file(folder).exists():
-        # A run whose folder is elsewhere is not trained again for its curves.
+        # A run whose folder is elsewhere is not trained again for its curves or its features.
+        features = [job for job in features if job.done_file(folder).exists()]
         either = [Measurement(kind, (run,)) for kind in (logs.curves, logs.pooled_curves)]
         stored = [job for job in either if job.done_file(folder).exists()]
         curves = stored if by_task else stored[-1:]
-    return [*curves, scores]
+    return [*curves, scores, *features]
 
 
 def blind_play_of(run: Run, request: Request) -> Iterator[tuple[str, Measurement]]:
     for task in tasks_of(run) if run.script.domain == "pixels" else []:
         yield "train", blind_check.measurement(request, task["env_id"], [task])
-        if run.script.tests_itself and not is_atari(task["env_id"]):
+        if has_unseen_levels(run):
             yield "test", blind_check.measurement(request, task["env_id"], [all_levels(task)])
 
 
@@ -85,7 +92,7 @@ def needs_of(cells: list[Cell], request: Request, results: Path, recorded: Path 
         for cell, run in zip(cells, runs, strict=True):
             labels = {"method": cell.method, "played": cell.task}
             folder = folder_of(scores_of(run), results, recorded)
-            for job in logs_of(run, folder, by_task=cell.task is None):
+            for job in measurements_of(run, folder, by_task=cell.task is None):
                 needs[folder].append(Need(job, [run.args.seed], **labels))
             for split, job in blind_play_of(run, request):
                 need = Need(job, [run.args.seed], split=split, **labels)

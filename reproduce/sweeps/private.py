@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from analysis.files import stop
-from reproduce.measures import logs
 from reproduce.measures.archive import Entry
-from reproduce.model.jobs import measurement_name
 from reproduce.model.request import SCALES, Request
 from reproduce.model.scripts import SCRIPTS
 from reproduce.papers.catalogue import TARGETS
 from reproduce.runner.wanted import in_turn
 from reproduce.sweeps.tables import list_of_runs, listed_runs
+
+# The measurements that mark a run as a sweep's. The second is there even if the sweep was killed.
+SWEEPS_KINDS = ("pooled_curves-", "feature_statistics-")
 
 
 def of_other_sweeps(entries: dict[str, Entry], sweeps: Sequence[str], results: Path) -> set[str]:
@@ -21,13 +22,16 @@ def of_other_sweeps(entries: dict[str, Entry], sweeps: Sequence[str], results: P
         if not (listing := list_of_runs(sweep, results)).exists():
             stop(f"{results} has no sweep named {sweep}")
         named |= listed_runs(listing)
+    swept = set[str]()
+    for name, entry in entries.items():
+        if name.startswith(SWEEPS_KINDS):
+            swept |= entry.about["runs"].keys()
     for name, entry in entries.items():
         for run in entry.about["runs"].keys() - named:
             script = SCRIPTS.get(entry.about["runs"][run]["algorithm"])
-            curves = measurement_name(logs.pooled_curves.__name__, [run], {})
             if not script or script.domain == "gymnasium":
                 private.add(name)
-            elif (results / "measurements" / f"{curves}.json").exists():  # Only sweeps take these.
+            elif run in swept:
                 maybe_shared.add(name)
     for scale in SCALES if maybe_shared else ():
         maybe_shared -= {job.name for job in in_turn(TARGETS, Request(scale), results)}

@@ -6,14 +6,28 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.files import read_file
-from analysis.output.text import for_csv
-from analysis.scoring.tidy import BLIND_COLUMNS, RUN, logged_curves, logged_scores, tidy
+from analysis.output.text import csv_text, for_csv
+from analysis.scoring.published import published_scores
+from analysis.scoring.tidy import (
+    BLIND_COLUMNS,
+    NO_SCORES,
+    RUN,
+    final_scores,
+    logged_curves,
+    logged_scores,
+    tidy,
+)
 from analysis.scoring.write_up import WriteUp, keep_earlier, write_files
 from reproduce.measures.logs import SCORE_KINDS
+from reproduce.model.frames import where
+from reproduce.model.jobs import Run
 from reproduce.model.request import Request, spans
 from reproduce.output.gather import Gathered
 from reproduce.output.provenance import hardware, provenance
+from reproduce.sweeps.features import feature_rows, feature_table
 from reproduce.sweeps.grid import Cell, tasks_of
+
+OPENAI = "OpenAI's PPO, published"
 
 
 def final_rows(cells: list[Cell], scores: pd.DataFrame) -> pd.DataFrame:
@@ -50,6 +64,18 @@ def scored_methods(gathered: Gathered) -> list[str]:
     return list(dict.fromkeys(need.labels["method"] for need in needs))
 
 
+def rewards(runs: list[Run]) -> list[str]:
+    """PPO on Procgen scores far lower unless they are scaled."""
+    on_ppo = [run for run in runs if run.script.original == "ppo_cssc"]
+    if not (unscaled := sum("norm_reward" not in run.switches for run in on_ppo)):
+        return ["Rewards: scaled."] if on_ppo else []
+    share = "" if unscaled == len(on_ppo) else f" in {unscaled} of {len(on_ppo)} runs"
+    return [
+        f"Rewards: unscaled{share}, as in the CSSC paper. That gives a far weaker PPO than "
+        "OpenAI's benchmark, which is --scale standard."
+    ]
+
+
 def notes_on(cells: list[Cell], scale: Request | None, own: Gathered, recorded: Gathered) -> str:
     runs = [run for cell in cells for run in cell.runs]
     steps = sorted({run.args.total_timesteps for run in runs})
@@ -58,12 +84,34 @@ def notes_on(cells: list[Cell], scale: Request | None, own: Gathered, recorded: 
         budget = f", at {scale.budget:.3g} of its steps" if scale.budget < 1 else ""
         notes.append(f"Scale: {scale.scale}{budget}.")
     notes.append(f"Agent steps: {'; '.join(f'{count:,}' for count in steps)}.")
-    notes += [f"Seeds: {spans(run.args.seed for run in runs)}.", *provenance(own)]
+    notes += [f"Seeds: {spans(run.args.seed for run in runs)}.", *rewards(runs), *provenance(own)]
     if recorded.runs:
         notes.append(f"Recorded with the kit: {len(recorded.runs)} runs, on {hardware(recorded)}.")
     if lower := sum("full_bfloat16" in run.switches for run in runs):
         notes.append(f"In bfloat16: {lower} of {len(runs)} runs.")
+    if is_standard(scale):
+        notes.append(f"{OPENAI}: the mean of 3 runs of 25M steps on 200 easy levels.")
     return " ".join(notes)
+
+
+def is_standard(scale: Request | None) -> bool:
+    return scale is not None and scale.scale == "standard"
+
+
+class SweepWriteUp(WriteUp):
+    """With a table of the features, and each run's values of them."""
+
+    def __init__(
+        self, table: pd.DataFrame, features: pd.DataFrame, notes: str, published: pd.DataFrame
+    ) -> None:
+        super().__init__(table, notes, published)
+        self.features = features
+        if len(features):
+            self.tables.append(feature_table(features, final_scores(table)))
+
+    def files(self, stem: Path) -> dict[Path, bytes | None]:
+        values = csv_text(self.features).encode() if len(self.features) else None
+        return super().files(stem) | {Path(f"{stem}.features.csv"): values}
 
 
 def write_up_of(
@@ -73,9 +121,13 @@ def write_up_of(
     here, theirs = scored_methods(own), scored_methods(recorded)
     if not here and not theirs:
         return None
-    table = tidy_sweep(pd.concat([own.data, recorded.data], ignore_index=True), cells)
+    data = pd.concat([own.data, recorded.data], ignore_index=True)
     names = {name: f"{name} ({'partly ' if name in here else ''}recorded)" for name in theirs}
-    return WriteUp(table.replace({"method": names}), notes_on(cells, scale, own, recorded))
+    table, features = (
+        rows.replace({"method": names}) for rows in (tidy_sweep(data, cells), feature_rows(data))
+    )
+    published = where(published_scores(), method=OPENAI) if is_standard(scale) else NO_SCORES
+    return SweepWriteUp(table, features, notes_on(cells, scale, own, recorded), published)
 
 
 def list_of_runs(name: str, results: Path) -> Path:

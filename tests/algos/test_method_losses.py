@@ -1,18 +1,20 @@
 """The losses of algos/methods/ against plain references, and the pixel student on a real game."""
 
+import colorsys
 import json
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 import torch
+import torch.nn.functional as F
 from sklearn.linear_model import LinearRegression
 
 from algos import ppo_cssc
 from algos.distill_pendulum_madelon import LabelledBatch, StackedC51
 from algos.methods import (
     clustering,
-    overlay,
+    drac,
     pendulum_clustering,
     pendulum_cssc,
     pendulum_lasso,
@@ -116,21 +118,80 @@ def test_weight_decay_has_the_gradient_of_adams_and_spares_the_biases():
 
 
 def test_an_overlay_keeps_most_of_each_frame_and_differs_between_frames():
-    overlaid = overlay.random_overlay(torch.full((50, 3, 64, 64), 255, dtype=torch.uint8), 0.4)
+    overlaid = drac.random_overlay(torch.full((50, 3, 64, 64), 255, dtype=torch.uint8), 0.4)
     assert 0.6 * 255 <= overlaid.min() < 0.7 * 255 and overlaid.max() <= 255
     assert len(overlaid.mean((1, 2, 3)).unique()) == 50
 
 
-def test_the_overlay_loss_moves_only_the_outputs_on_the_overlaid_frames():
+def frames(count, side=64):
+    return torch.randint(256, (count, 3, side, side), dtype=torch.uint8)
+
+
+def test_a_crop_is_any_window_of_the_padded_frame():
+    (frame,) = frames(1, 8)
+    padded = F.pad(frame.float(), [2] * 4, "replicate")
+    windows = torch.stack([padded[:, y : y + 8, x : x + 8] for y in range(5) for x in range(5)])
+    crops = drac.random_crop(frame.expand(300, -1, -1, -1), padding=2)
+    matches = (crops[:, None] == windows).flatten(2).all(2)
+    assert matches.any(1).all() and matches.any(0).all()
+
+
+def test_colours_convert_as_the_standard_librarys_do():
+    colours = torch.cat(
+        [torch.rand(200, 3), torch.cartesian_prod(*[torch.tensor([0, 0.5, 1])] * 3)]
+    )
+    hue, saturation, value = drac.rgb_to_hsv(colours[..., None, None])
+    expected = torch.tensor([colorsys.rgb_to_hsv(*colour) for colour in colours.tolist()])
+    torch.testing.assert_close(torch.cat([hue % 1, saturation, value], 1)[..., 0, 0], expected)
+    turned = torch.tensor(
+        [colorsys.hsv_to_rgb((h - 0.3) % 1, s, v) for h, s, v in expected.tolist()]
+    )
+    torch.testing.assert_close(drac.hsv_to_rgb(hue - 0.3, saturation, value)[..., 0, 0], turned)
+
+
+def test_colour_jitter_covers_its_ranges():
+    colour = 255 * torch.tensor(colorsys.hsv_to_rgb(0.5, 0.5, 0.5))
+    jittered = drac.color_jitter(colour.reshape(1, 3, 1, 1).expand(3_000, -1, -1, -1))
+    ranges = [x.item() for part in drac.rgb_to_hsv(jittered / 255) for x in (part % 1).aminmax()]
+    assert ranges == pytest.approx([0.146, 0.854, 0.3, 0.7, 0.3, 0.7], abs=0.005)
+
+
+def test_each_frame_gets_a_convolution_of_its_own_at_xaviers_scale():
+    dots = torch.zeros(200, 3, 3, 3)
+    dots[1:, 0, 1, 1] = 1  # A dot's picture is then the kernel itself.
+    kernels = drac.random_conv(dots)
+    assert not kernels[0].any()
+    assert kernels[1:].std(0).mean().item() == pytest.approx((2 / (27 + 27)) ** 0.5, rel=0.05)
+
+
+@pytest.mark.parametrize("augmentation", drac.AUGMENTATIONS)
+def test_drac_moves_only_the_outputs_on_the_augmented_frames(augmentation):
     network = ppo_cssc.PPONetwork((3, 64, 64), 15, "pooled")
-    batch = SimpleNamespace(observations=torch.randint(256, (4, 3, 64, 64), dtype=torch.uint8))
+    batch = SimpleNamespace(observations=frames(4))
     features = network.features(batch.observations).detach().requires_grad_()
-    unchanged, _ = overlay.auxiliary_loss(network, features, batch, overlay.Args(overlay=0))
-    assert unchanged.item() == pytest.approx(0, abs=1e-7)
-    loss, metrics = overlay.auxiliary_loss(network, features, batch, overlay.Args())
+    args = drac.Args(augmentation=augmentation)
+    loss, metrics = drac.auxiliary_loss(network, features, batch, args)
     loss.backward()
     assert min(metrics.values()) > 0
     assert features.grad is None and network.hidden.weight.grad.any()
+
+
+def test_dracs_gradient_is_the_mean_of_one_from_sampled_actions(monkeypatch):
+    monkeypatch.setitem(drac.AUGMENTATIONS, "crop", lambda seen: 255 - seen)
+    network, seen = ppo_cssc.PPONetwork((3, 64, 64), 15, "pooled"), frames(4)
+    torch.nn.init.normal_(network.actor.weight, std=0.1)
+    batch = SimpleNamespace(observations=seen)
+    loss, _ = drac.auxiliary_loss(network, network.features(seen), batch, drac.Args())
+    real, real_values = (x.detach() for x in network.log_probs_and_values(seen))
+    log_probs, values = network.log_probs_and_values(255 - seen)
+    actions = real.exp().multinomial(100_000, replacement=True)
+    sampled = 0.5 * (values - real_values).square().mean() - log_probs.gather(1, actions).mean()
+    for layer in (network.actor, network.critic):
+        ours, theirs = (
+            torch.autograd.grad(x, layer.weight, retain_graph=True)[0]
+            for x in (loss, 0.1 * sampled)
+        )
+        assert (ours - theirs).norm() < 0.02 * theirs.norm()
 
 
 @pytest.fixture(scope="module")

@@ -26,7 +26,7 @@ MEASURES = {
     "importance": lambda policy: gradient_importance(policy, VECTORS),
     "features": lambda policy: features_and_actions(policy, VECTORS)[0],
     "states": lambda policy: gym_states(policy, TASK, 8),
-    "gym_returns": lambda policy: gym_returns(policy, TASK, [1], max_episode_steps=20),
+    "gym_returns": lambda policy: gym_returns(policy, TASK, [1], 1, max_episode_steps=20),
     "pendulum_returns": lambda policy: pendulum_returns(policy, [1]),
 }
 
@@ -205,10 +205,37 @@ def test_a_box_keeps_its_shape_unless_the_network_is_dense(shape, body, given, m
 def test_an_episode_is_cut_only_if_its_task_has_no_limit(policy, monkeypatch, capsys):
     monkeypatch.setitem(gym.registry, "Endless-v0", EnvSpec("Endless-v0", Endless))
     monkeypatch.setattr(play, "LONGEST_EPISODE", 50)
-    assert gym_returns(policy, "Endless-v0", max_episode_steps=60).tolist() == [[60]]
+    assert gym_returns(policy, "Endless-v0", episodes=1, max_episode_steps=60).tolist() == [[60]]
     assert not capsys.readouterr().err
-    assert gym_returns(policy, "Endless-v0").tolist() == [[50]]
+    assert gym_returns(policy, "Endless-v0", episodes=1).tolist() == [[50]]
     assert "has no time limit" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("levels", "shape"), [((), (1, 128)), (range(3), (3, 43))])
+def test_by_default_there_are_enough_episodes_for_an_interval(policy, levels, shape):
+    assert gym_returns(policy, TASK, levels, max_episode_steps=1).shape == shape
+
+
+def test_a_registered_task_is_not_taken_for_the_procgen_game_of_its_name(policy, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Maze-v0", EnvSpec("Maze-v0", Endless))
+    assert gym_states(policy, "Maze-v0", 1).shape == (1, 30)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("maze", {"levels": [1, 3]}, "consecutive"),
+        ("maze", {"levels": range(0, 10**9, 2)}, "consecutive"),
+        ("maze", {"levels": range(2**31)}, "consecutive"),
+        ("maze", {"level": 1}, "only `levels`, not level"),
+        ("maze:3", {}, "name the game alone"),
+        ("maze", {}, "fails on inputs"),
+    ],
+)
+def test_a_slip_on_procgen_is_named(policy, name, options, message):
+    for measure in (gym_states, gym_returns):
+        with pytest.raises(ValueError, match=message):
+            measure(policy, name, **options)
 
 
 def test_playing_a_task_seeds_no_gpu(policy, monkeypatch):

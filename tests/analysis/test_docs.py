@@ -14,17 +14,20 @@ from PIL import Image
 from torch import nn
 
 from analysis.agents import load_gym_agent
+from analysis.policy import Policy
+from analysis.robustness import gym_returns
 from analysis.saliency import saliency_maps
 from analysis.scoring.score_file import read_scores
 from analysis.separability import separability
+from analysis.states import gym_states
 from tests.analysis.support import code_blocks, replaced, run
 from tests.support import ROOT, result
 
-FROM_SB3, FROM_CLEANRL, MEASURE, PIXELS = code_blocks("analysis.md", "python")
+FROM_SB3, FROM_CLEANRL, MEASURE, PIXELS, PROCGEN = code_blocks("analysis.md", "python")
 
 
 def measured(*blocks, **names):
-    for block in (*blocks, replaced(MEASURE, ("1_000", "100"), ("110", "101"))):
+    for block in (*blocks, replaced(MEASURE, ("1_000", "100"), ("110)", "101), episodes=1"))):
         exec(block, names)
     return SimpleNamespace(**names)
 
@@ -76,6 +79,26 @@ def test_a_cleanrl_pixel_agent_is_shown_scaled_frames():
     exec(PIXELS, names)
     expected = saliency_maps(nn.Sequential(network, actor), states / 255, 4, frame_channels=1)
     torch.testing.assert_close(names["maps"], expected)
+
+
+def test_a_cleanrl_procgen_agent_is_measured_on_the_levels_that_are_named():
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 4, 8, 8), nn.ReLU(), nn.Flatten(), nn.Linear(256, 16), nn.ReLU()
+    agent = SimpleNamespace(network=nn.Sequential(*layers), actor=nn.Linear(16, 15))
+    exec(replaced(PROCGEN, ("count=1_000", "count=40"), (":16", ":2")), page := {"agent": agent})
+    assert page["states"].shape == (40, 3, 64, 64) and page["pixels"].min() > 0
+    assert page["unseen"].shape == (1, 128)
+    assert 0.5 < page["unseen"].mean() < 3  # It plays nearly at random.
+
+    policy = Policy(agent.network, agent.actor, scale=1 / 255)
+    agent.actor.bias.data[9] = 99  # It then always fires, and a level has one outcome.
+    one, many = (gym_returns(policy, "StarPilot", levels, 8) for levels in ([7], range(7, 999)))
+    assert np.ptp(one) == 0 < np.ptp(many)
+    first, again, other = (
+        gym_states(policy, name, 2, levels=[level])
+        for name, level in [("maze", 3), ("procgen:procgen-maze-v0", 3), ("maze", 4)]
+    )
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
 
 
 def test_the_sample_file_of_scores_is_read(tmp_path):

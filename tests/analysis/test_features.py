@@ -11,6 +11,7 @@ from torch import nn
 from algos.c51_pendulum_madelon import evaluate_pendulum, level_matrix
 from analysis.agents import load_agent, load_pendulum_agents, untrained_twin
 from analysis.embeddings import embed
+from analysis.features import effective_rank, feature_summary
 from analysis.importance import gradient_importance
 from analysis.robustness import pendulum_returns
 from analysis.separability import accuracy, clustering_share, separability, whitened_share
@@ -147,6 +148,20 @@ def test_features_too_large_for_the_solver_are_scaled(capsys):
     assert not capsys.readouterr().err
     assert separability(1_000 * features, actions) == pytest.approx(plain)
     assert "centred and divided by 1e+03" in capsys.readouterr().err
+
+
+def test_the_effective_rank_counts_directions_of_equal_spread_wherever_they_lie():
+    corners = np.array(list(itertools.product([0.0, 1], repeat=3)))
+    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(9, 3)))[0]
+    assert effective_rank(5 + 100 * corners @ rotation.T) == pytest.approx(3)
+    assert effective_rank(corners * [2, 1, 1]) == pytest.approx(2**1.5)
+    assert effective_rank(np.full((4, 3), 0.1, np.float32)) == 0
+
+
+def test_a_summary_of_features_has_its_hand_worked_values():
+    features = np.array([[3.0, 4, 0, 0], [0, 1, 0, 0]]).repeat(2, axis=0)
+    summary = feature_summary(features, np.array([0, 0, 1, 1]))
+    assert list(summary.values()) == pytest.approx([1, 3, 1, 0.5])
 
 
 def test_a_solver_that_never_settles_is_stopped():

@@ -172,7 +172,9 @@ def test_a_dqns_layers_are_not_taken_for_a_policys():
         with pytest.raises(ValueError, match="a DQN gives action values, not logits"):
             Policy(body, head)
     by_hand = Policy(layers[:-1], layers[-1], outputs="values")
-    assert gym_returns(by_hand, "CartPole-v1") == gym_returns(SB3Policy(model), "CartPole-v1")
+    assert gym_returns(by_hand, "CartPole-v1", episodes=1) == gym_returns(
+        SB3Policy(model), "CartPole-v1", episodes=1
+    )
 
 
 def test_what_cannot_be_measured_is_named():

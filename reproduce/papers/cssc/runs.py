@@ -8,7 +8,9 @@ from typing import Any
 import pandas as pd
 
 from algos import ppo_cssc, rainbow_cssc
+from algos.methods import drac
 from reproduce.measures import logs
+from reproduce.model.imports import our_method
 from reproduce.model.jobs import Measurement, Run
 from reproduce.model.request import Request, game_name
 from reproduce.model.target import Need, Target
@@ -21,6 +23,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "unigram": {"cssc_coef": 0.01, "cssc_ngram": 1},
     "bigram": {"cssc_coef": 0.01, "cssc_ngram": 2},
     "shuffled": {"cssc_coef": 0.01, "cssc_ngram": 2, "shuffle_behaviours": True},  # Our control.
+    "drac": {},  # A baseline for PPO, which the paper does not have.
 }
 BIGRAM, ALL = ("base", "bigram"), ("base", "unigram", "bigram")
 SPLITS = ("train", "test")
@@ -118,6 +121,8 @@ def declare(suite: Suite, request: Request, env_id: str, method: str, seed: int)
         flags["start_level"] += (seed - 1) * flags["num_levels"]
     if suite.scaled_rewards:
         flags["norm_reward"] = True
+    if method == "drac":
+        return Run.of(drac.Args, precision=row.precision, method=our_method(drac), **flags)
     if suite.agent == "PPO":
         return Run.of(ppo_cssc.Args, precision=row.precision, **flags)
     flags["learning_starts"] = min(flags.get("learning_starts", suite.warm_up), steps // 2)

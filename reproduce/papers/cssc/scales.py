@@ -164,5 +164,7 @@ SCALES = {
         saliency_maps=200,
     ),
     "paper": Scale(),
+    # For sweeps alone: Procgen's easy benchmark, as OpenAI ran it.
+    "standard": Scale(ppo=Runs(flags={"norm_reward": True})),
 }
 SMALL_AT = ["mini"]  # Where the agents are smaller than the paper's, but test its claims.

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from algos import ppo_cssc
-from algos.methods import clustering, overlay, pixel_student
+from algos.methods import clustering, drac, pixel_student
 from reproduce.measures.pixels import pixel_clustering
 from reproduce.model.imports import our_method
 from reproduce.model.jobs import EXPERTS, Measurement, Run
@@ -101,7 +101,7 @@ PPO_ARMS: dict[str, tuple[ModuleType, dict[str, Any]]] = {
     "clustering, weight 0.03": (clustering, {"clustering_coef": 0.03}),
     "clustering, weight 0.1": (clustering, {"clustering_coef": 0.1}),
     "CSSC": (ppo_cssc, {"cssc_coef": 0.01}),
-    "random overlay": (overlay, {"overlay_coef": 0.1, "overlay": 0.5}),
+    "random overlay": (drac, {"drac_coef": 0.1, "augmentation": "overlay"}),
 }
 
 

@@ -50,7 +50,9 @@ def trained(own_folder, monkeypatch):
                 names.append(job.name)
             else:
                 runs = [run.folder(results) for run in job.after]
-                store.measure(job.function, runs, job.options, job.done_file(results), cuda=False)
+                options = job.options | {"states": 16} if job.takes_script else job.options
+                result, script = job.done_file(results), job.script(results)
+                store.measure(job.function, runs, options, result, False, script)
         return []
 
     monkeypatch.setattr(complete, "execute", execute)

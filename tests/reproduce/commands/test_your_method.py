@@ -11,17 +11,21 @@ import torch
 from PIL import Image
 
 from analysis.agents import load_pixel_agent
+from analysis.files import read_config
 from reproduce.cli import main
 from reproduce.measures import store
 from reproduce.model.request import Request
-from reproduce.papers.cssc.runs import EASY, PPO
+from reproduce.output.report import sweeps_in
+from reproduce.papers import blind_check
+from reproduce.papers.cssc.runs import EASY, OPENAI_PPO, PPO
 from reproduce.runner.precision import run_in_bfloat16
+from reproduce.sweeps.flags import read_scale
 from reproduce.sweeps.grid import make_grid, read_entry
 from reproduce.sweeps.needs import match_precision
 from tests.analysis.support import code_blocks, replaced, run
 from tests.support import ROOT
 
-COPY, SWEEP, AT_SCALE = code_blocks("your-method.md", "sh")
+COPY, SWEEP, AT_SCALE, STANDARD = code_blocks("your-method.md", "sh")
 METHOD, WEIGHTS, FILM = code_blocks("your-method.md", "python")
 BASELINE = "CSSC=ppo_cssc"
 TINY = [("--num-envs 32", "--num-envs 2"), ("--num-steps 128", "--num-steps 16")]
@@ -62,6 +66,11 @@ def test_the_pages_loss_with_weights_trains_them_and_its_agent_loads(trained):
     script = read_entry("mine.py").script.module
     untrained = script.build_network(script.Args(encoder="pooled"), (3, 64, 64), 15)
     assert 0 < (bias - untrained.predictor.bias).abs().max() < 0.02
+    assert trained[0].startswith("mine-StarpilotEasy-v0-seed1-")
+    features = pd.read_csv("results/sweeps/mine.features.csv")
+    norms = features.query("statistic == 'norm'").set_index("network")["value"]
+    assert 0 < norms["trained"] != norms["untrained"] > 0
+    assert "Starpilot: effective rank" in Path("results/sweeps/mine.md").read_text()
 
 
 @pytest.mark.slow
@@ -83,6 +92,8 @@ def test_the_page_leads_from_a_method_to_a_table_figures_and_a_film(trained):
         assert Path(f"results/sweeps/mine{ending}").stat().st_size > 1_000
 
     tables = pd.read_csv("results/sweeps/mine.tables.csv")
+    assert tables.query("table == 'features'")["value"].count() == 2 * 2 * 4 * 2
+    tables = tables.query("table != 'features'")
     run("scores", "results/sweeps/mine.csv")
     pd.testing.assert_frame_equal(pd.read_csv("scores-report.tables.csv"), tables)
     run("scores", *(f"results/runs/{name}" for name in runs["run"]), "--blind-episodes", 2)
@@ -107,14 +118,49 @@ def test_the_pages_baselines_at_a_scale_are_the_papers_runs(trained):
     assert flag == "--scale"
     request = Request(scale)
     cells = grid(scripts, [], (), request)
-    for name, arm in [("PPO", "base"), ("CSSC", "bigram")]:
+    for name, arm in [("PPO", "base"), ("CSSC", "bigram"), ("DrAC", "drac")]:
         own = [cell for cell in cells if cell.method == name]
         assert names(own) == [
             PPO.train(request, game, arm, seed).name
             for game in PPO.games(request)
             for seed in PPO.seeds(request)
         ]
-    assert len(set(names(cells))) == 3 * len(PPO.games(request)) * len(PPO.seeds(request))
+    assert len(set(names(cells))) == 4 * len(PPO.games(request)) * len(PPO.seeds(request))
+
+
+def test_the_standard_scale_is_openais_benchmark(trained, capsys):
+    write_copy()
+    plan, target, scale = shlex.split(STANDARD)[1:]
+    assert (plan, scale) == ("plan", "SCALE=standard")
+    main(["plan", target.removeprefix("TARGET="), "--scale=standard", "--device", "cpu"])
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "mine, norm_reward BigfishEasy-v0 0-199 1-3 25,000,000" in printed
+    assert "To do: 48 runs" in printed and "0.06 GB of disk for its checkpoint" in printed
+    cells = grid(["ppo_cssc --cssc-coef 0"], [], (), read_scale("Standard", ""))
+    paper = Request("paper")
+    assert names(cells) == [
+        OPENAI_PPO.train(paper, game, "base", seed).name
+        for game in PPO.games(paper)
+        for seed in (1, 2, 3)
+    ]
+
+
+@pytest.mark.parametrize("scale", ["standard", "paper"])
+def test_a_table_has_openais_scores_or_says_that_rewards_are_unscaled(scale, trained, monkeypatch):
+    monkeypatch.setitem(blind_check.EPISODES, scale, 2)
+    tiny = "--num-envs 2 --num-steps 16 --total-timesteps 32 --final-episodes 1 --encoder small"
+    words = ["A_B=ppo_cssc", "--env-id", "starpilot", "--seeds", "1", "--eval-frequency", "0"]
+    main(["sweep", *words, *tiny.split(), "--scale", scale])
+    for ending in (".md", ".tex"):
+        text = " ".join(Path(f"results/sweeps/ppo_cssc{ending}").read_text().split())
+        assert ("23.44" in text) == ("Rewards: unscaled" not in text) == (scale == "standard")
+    numbers = pd.read_csv("results/sweeps/ppo_cssc.tables.csv")
+    theirs = numbers[numbers["method"].str.startswith("OpenAI")]["value"].tolist()
+    normalised = [(score - 2.5) / 61.5 for score in (31.19, 31.19, 23.44, 23.44)]
+    assert theirs == pytest.approx([31.19, 23.44, *normalised] if scale == "standard" else [])
+    assert read_config(Path("results/runs", *trained))["args"]["exp_name"] == "A_B"
+    ((tables, _),) = sweeps_in(Path("results")).values()
+    assert "A_B" in tables
 
 
 def test_a_typed_flag_outranks_the_scales_and_a_scripts_own_outranks_both():
