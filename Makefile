@@ -16,7 +16,7 @@ Targets
   list                                  every target
   plan TARGET=table2                    a target's jobs, their cost, and what each claim could show
   plan TARGET=table2 HOURS=48           the games and seeds that fit in that time
-  plan TARGET="sweep mine.py"           the same for a sweep, which also has SCALE=standard
+  plan TARGET="sweep mine.py"           a sweep's jobs and their cost; it also has SCALE=standard
   report                                one HTML page from the measurements that exist
   audit                                 check the papers' arithmetic, and their scores against blind play
   test, test-all                        the quick tests; those, and then the slow ones

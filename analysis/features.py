@@ -16,7 +16,7 @@ def effective_rank(features: np.ndarray) -> float:
 def feature_summary(features: np.ndarray, actions: np.ndarray) -> dict[str, float]:
     """A unit is dead if it has one value in every state. [N, D], [N]."""
     return {
-        "clustering share": clustering_share(features, actions),
+        "clustering share": clustering_share(features, actions) if np.ptp(actions) else 0.0,
         "norm": float(np.linalg.norm(features, axis=1).mean()),
         "effective rank": effective_rank(features),
         "share of dead units": float(np.mean(np.ptp(features, axis=0) == 0)),

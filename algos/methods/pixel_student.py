@@ -4,6 +4,7 @@ python algos/ppo_cssc.py --env-id starpilot --encoder pooled --num-levels 0 --ru
 python algos/methods/pixel_student.py --env-id starpilot --experts teacher --clustering-coef 0.3
 """
 
+import itertools
 import math
 import sys
 from collections.abc import Callable
@@ -29,6 +30,7 @@ from algos.distill_amn import read_expert, require_same_outputs
 class Args(ppo.Args):
     experts: tuple[Path, ...] = ()  # the teacher: one run folder of ppo_cssc.py, on the same game
     clustering_coef: ppo.NonNegativeFloat = 0.0  # weight of clustering by the teacher's action
+    same_actions: tuple[Annotated[int, Field(ge=0, le=14)], ...] = ()  # these count as one action
     shuffle_actions: bool = False  # a control: cluster each frame by the action of another
     overlay: ppo.Fraction = 0.0  # blend a random picture into each frame, by up to this share
 
@@ -66,6 +68,15 @@ class Args(ppo.Args):
         self.experts = (self.experts[0].expanduser(),)
 
 
+def likeliest_actions(logits: Tensor, same_actions: tuple[int, ...]) -> Tensor:
+    """`same_actions` count as one, with their probabilities added. [B, actions] -> [B]."""
+    probs = logits.detach().float().softmax(1)
+    for action, next_action in itertools.pairwise(sorted(set(same_actions))):
+        probs[:, next_action] += probs[:, action]
+        probs[:, action] = 0
+    return probs.argmax(1)
+
+
 def clustering_share(features: Tensor, actions: Tensor, num_actions: int) -> Tensor:
     """The part of the features' variance that lies between the actions' means: R², from 0 to 1.
 
@@ -95,7 +106,7 @@ def student_losses(
     features = student.features(random_overlay(frames, args.overlay) if args.overlay else frames)
     log_probs = student.actor(features).float().log_softmax(1)
     divergence = F.kl_div(log_probs, teacher_log_probs, reduction="batchmean", log_target=True)
-    actions = teacher_log_probs.argmax(1)
+    actions = likeliest_actions(teacher_log_probs, args.same_actions)
     if args.shuffle_actions:
         actions = actions.roll(1)  # A minibatch is in random order.
     share = clustering_share(features, actions, log_probs.shape[1])

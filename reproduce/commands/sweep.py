@@ -47,6 +47,7 @@ def sweep(scripts: list[str], flags: list[str], options: Options, only_plan: boo
     from reproduce.sweeps.flags import read_scale
     from reproduce.sweeps.grid import make_grid, read_entry
     from reproduce.sweeps.needs import match_precision, needs_of
+    from reproduce.sweeps.private import mark_as_swept
     from reproduce.sweeps.tables import list_of_runs, write_sweep, write_up_of
 
     results, entries = options.results.resolve(), list(map(read_entry, scripts))
@@ -63,6 +64,7 @@ def sweep(scripts: list[str], flags: list[str], options: Options, only_plan: boo
         print(describe_plan(wanted, results, machine))
         return
     make_writable(results)
+    mark_as_swept(runs_of(needs.own), results)
     failures = complete(wanted, results, machine, install_qt=False)
     with store.locked(results):
         own, theirs = gather(needs.own, results), gather(needs.recorded, store.RECORDED)

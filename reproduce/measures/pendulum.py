@@ -69,10 +69,13 @@ def pendulum_clustering(run: Path, cuda: bool, unseen: int) -> pd.DataFrame:
     rows, blind = [], pendulum_blind_play()
     for agent in load_pendulum_agents(run):
         for split, levels in {"train": agent.levels, "test": range(100, 100 + unseen)}.items():
-            shown = (features_and_actions(agent, pendulum_states(level)) for level in levels)
+            shown = [features_and_actions(agent, pendulum_states(level)) for level in levels]
             shares = np.mean([[clustering_share(*x), whitened_share(*x)] for x in shown], 0)
-            rows.append([agent.seed, split, *shares, pendulum_returns(agent, levels).mean(), blind])
-    return pd.DataFrame(rows, columns=["seed", "split", "share", "whitened", "return", "bar"])
+            commonest = np.mean([np.bincount(actions).max() / len(actions) for _, actions in shown])
+            score = pendulum_returns(agent, levels).mean()
+            rows.append([agent.seed, split, *shares, commonest, score, blind])
+    columns = ["seed", "split", "share", "whitened", "commonest", "return", "bar"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def pendulum_blind_play() -> float:

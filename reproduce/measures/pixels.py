@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from algos.methods.clustering import likeliest_actions
 from algos.ppo_cssc import rollout_behaviours
 from algos.rainbow_cssc import all_levels
 from algos.rainbow_expert import ExpertNetwork, epsilon_greedy
@@ -23,7 +24,7 @@ from analysis.agents import (
 )
 from analysis.embeddings import embed
 from analysis.features import feature_summary
-from analysis.files import InputError, read_config, read_weights, warn
+from analysis.files import read_config, read_weights, warn
 from analysis.networks.modules import device_of
 from analysis.robustness import procgen_returns
 from analysis.runs.play import task_returns
@@ -186,18 +187,29 @@ def feature_criteria(
 
 
 def pixel_clustering(
-    run: Path, cuda: bool, episodes: int, states: int, first_unseen: int, unseen: int
+    run: Path,
+    cuda: bool,
+    episodes: int,
+    states: int,
+    first_unseen: int,
+    unseen: int,
+    same_actions: list[int],
 ) -> pd.DataFrame:
     """An agent's return, and its clustering share on its own play: on its levels, and on others."""
     agent, rows = load_pixel_agent(run, cuda=cuda), []
     policy = partial(agent.act, np.random.default_rng(0))
+    seed = read_config(run)["settings"]["seed"]
     others = {"start_level": first_unseen, "num_levels": unseen}
     for split, levels in {"train": {}, "test": others}.items():
         task = agent.task | {"options": agent.task["options"] | levels}
-        seen = features_and_actions(agent, distinct_states(policy, task, states).observations)
-        score = task_returns(policy, task, episodes, [0, 5, 5]).mean()
-        rows.append([split, clustering_share(*seen), whitened_share(*seen), score])
-    return pd.DataFrame(rows, columns=["split", "share", "whitened", "return"])
+        observations = distinct_states(policy, task, states).observations
+        features, _ = features_and_actions(agent, observations)
+        actions = likeliest_actions(agent(observations), tuple(same_actions)).cpu().numpy()
+        shares = clustering_share(features, actions), whitened_share(features, actions)
+        # Each seed draws unseen levels of its own, which its arms share.
+        score = task_returns(policy, task, episodes, [seed, 5, 5]).mean()
+        rows.append([split, *shares, np.bincount(actions).max() / len(actions), score])
+    return pd.DataFrame(rows, columns=["split", "share", "whitened", "commonest", "return"])
 
 
 def feature_statistics(
@@ -211,7 +223,7 @@ def feature_statistics(
         observations = distinct_states(policy, all_levels(agent.task), states).observations
         trained, actions = features_and_actions(agent, observations)
         untrained, _ = features_and_actions(untrained_twin(agent, run, script), observations)
-    except (AttributeError, InputError) as error:  # An edited network may have no `features`.
+    except Exception as error:  # An edited network may fail in any way, and still has its scores.
         warn(str(error))
         return table
     for network, features in {"trained": trained, "untrained": untrained}.items():

@@ -72,11 +72,12 @@ def as_html(text: str) -> str:
 
 
 def sweeps_in(results: Path) -> dict[str, tuple[str, list[str]]]:
-    """By name, each sweep's tables as Markdown, and its pictures."""
+    """By name, each sweep's tables as Markdown, and its pictures. Not those that were replaced."""
     found = {}
     for listing in sorted(results.glob("sweeps/*.runs.csv")):
         name = listing.name.removesuffix(".runs.csv")
-        if (tables := listing.with_name(f"{name}.md")).exists():
+        tables = listing.with_name(f"{name}.md")
+        if tables.exists() and not re.search(r"-[0-9a-f]{10}$", name):
             pictures = [listing.with_name(name + end) for end in (".png", ".aggregate.png")]
             text = read_file(tables, lambda file: file.read_text("utf-8"))
             found[name] = text, [embedded(file.read_bytes()) for file in pictures if file.exists()]

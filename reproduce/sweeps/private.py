@@ -1,18 +1,36 @@
 """The measurements that an export leaves out: those of the sweeps that it does not name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from analysis.files import stop
+from reproduce.measures import logs
 from reproduce.measures.archive import Entry
+from reproduce.model.jobs import Run, measurement_name
 from reproduce.model.request import SCALES, Request
 from reproduce.model.scripts import SCRIPTS
 from reproduce.papers.catalogue import TARGETS
 from reproduce.runner.wanted import in_turn
 from reproduce.sweeps.tables import list_of_runs, listed_runs
 
-# The measurements that mark a run as a sweep's. The second is there even if the sweep was killed.
-SWEEPS_KINDS = ("pooled_curves-", "feature_statistics-")
+
+def mark_file(run: str, results: Path) -> Path:
+    return results / "sweeps" / ".runs" / run
+
+
+def mark_as_swept(runs: Iterable[Run], results: Path) -> None:
+    """Before they train, since a sweep that is killed lists no runs."""
+    for run in runs:
+        (file := mark_file(run.name, results)).parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+
+
+def is_swept(run: str, results: Path) -> bool:
+    """A sweep that was imported has no marks, but only sweeps take pooled curves."""
+    curves = measurement_name(logs.pooled_curves.__name__, [run], {})
+    return (
+        mark_file(run, results).exists() or (results / "measurements" / f"{curves}.json").exists()
+    )
 
 
 def of_other_sweeps(entries: dict[str, Entry], sweeps: Sequence[str], results: Path) -> set[str]:
@@ -22,16 +40,12 @@ def of_other_sweeps(entries: dict[str, Entry], sweeps: Sequence[str], results: P
         if not (listing := list_of_runs(sweep, results)).exists():
             stop(f"{results} has no sweep named {sweep}")
         named |= listed_runs(listing)
-    swept = set[str]()
-    for name, entry in entries.items():
-        if name.startswith(SWEEPS_KINDS):
-            swept |= entry.about["runs"].keys()
     for name, entry in entries.items():
         for run in entry.about["runs"].keys() - named:
             script = SCRIPTS.get(entry.about["runs"][run]["algorithm"])
             if not script or script.domain == "gymnasium":
                 private.add(name)
-            elif run in swept:
+            elif is_swept(run, results):
                 maybe_shared.add(name)
     for scale in SCALES if maybe_shared else ():
         maybe_shared -= {job.name for job in in_turn(TARGETS, Request(scale), results)}

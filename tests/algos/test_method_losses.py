@@ -66,6 +66,12 @@ def test_ppo_clusters_by_its_likeliest_action_and_not_by_the_one_that_it_played(
     assert (loss, metrics["clustering_share"]) == (0, 1)
 
 
+@pytest.mark.parametrize(("same", "likeliest"), [((), 0), ((3, 1), 3), ((1, 1), 0), ((2, 3), 0)])
+def test_actions_that_count_as_one_add_their_probabilities(same, likeliest):
+    logits = torch.tensor([[0.4, 0.3, 0.1, 0.2]]).log()
+    assert clustering.likeliest_actions(logits, same).item() == likeliest
+
+
 def pendulum_batch(actions):
     """Its expert is sure of the best atom for these actions, and of the worst for the others."""
     best = torch.eye(3)[actions].mT

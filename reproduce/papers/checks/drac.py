@@ -1,4 +1,4 @@
-"""DrAC beside plain PPO. Its recorded runs are a baseline that sweeps need not train."""
+"""DrAC beside plain PPO. A sweep at the same scale shares these runs."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -17,6 +17,7 @@ from reproduce.papers.cssc.scales import MINI_PPO
 from reproduce.papers.intervention import study
 
 GAME = "StarpilotEasy-v0"
+SAME_ACTIONS = (9, 11, 12, 13, 14)  # Each fires to the right.
 MANY_LEVELS, FIRST_LEVEL = 200, 10_000
 UNSEEN = range(1_000_000, 2_000_000)
 MORE_LEVELS = f"{MANY_LEVELS} levels"
@@ -38,7 +39,7 @@ class Size(NamedTuple):
 SHORT = Size(1, 1, 32, 32, 32, {"num_envs": 2, "num_steps": 16, "num_minibatches": 2}, 2, 24)
 SIZES = {"smoke": SHORT, "quick": SHORT, "mini": Size(), "core": Size(), "paper": Size()}
 # The measurement plays the episodes that count, so a run needs no evaluation of its own.
-UNTESTED = {"env_id": GAME, "eval_frequency": 0, "final_episodes": 0}
+UNTESTED: dict[str, Any] = {"env_id": GAME, "eval_frequency": 0, "final_episodes": 0}
 
 
 def first_level(seed: int) -> int:
@@ -49,7 +50,7 @@ def first_level(seed: int) -> int:
 def ppo(request: Request, steps: int, module: ModuleType, **flags: Any) -> Run:
     """The small CSSC study's agent, with its step size annealed."""
     usual = {**MINI_PPO.flags, "anneal_lr": True, "cssc_coef": 0.0, **SIZES[request.scale].flags}
-    flags = usual | UNTESTED | {"total_timesteps": request.steps(steps)} | flags
+    flags = {**usual, **UNTESTED, "total_timesteps": request.steps(steps), **flags}
     method = None if module is ppo_cssc else our_method(module)
     return Run.of(module.Args, precision="bfloat16", method=method, **flags)
 
@@ -80,7 +81,8 @@ def teacher(request: Request) -> Run:
 
 def student(request: Request, seed: int, arm: str) -> Run:
     size = SIZES[request.scale]
-    flags = {"seed": seed, "start_level": first_level(seed), "num_levels": STUDENT_LEVELS}
+    flags: dict[str, Any] = {"seed": seed, "start_level": first_level(seed)}
+    flags |= {"num_levels": STUDENT_LEVELS, "same_actions": SAME_ACTIONS}
     flags |= {"total_timesteps": request.steps(size.student_steps), **size.flags}
     return Run.of(
         pixel_student.Args,
@@ -98,8 +100,11 @@ PPO_DESIGN = study.Design(primary="clustering, weight 0.1", more_levels=MORE_LEV
 PPO_ARMS: dict[str, tuple[ModuleType, dict[str, Any]]] = {
     study.PLAIN: (ppo_cssc, {}),
     MORE_LEVELS: (ppo_cssc, {"num_levels": MANY_LEVELS}),
-    "clustering, weight 0.03": (clustering, {"clustering_coef": 0.03}),
-    "clustering, weight 0.1": (clustering, {"clustering_coef": 0.1}),
+    "clustering, weight 0.03": (
+        clustering,
+        {"clustering_coef": 0.03, "same_actions": SAME_ACTIONS},
+    ),
+    "clustering, weight 0.1": (clustering, {"clustering_coef": 0.1, "same_actions": SAME_ACTIONS}),
     "CSSC": (ppo_cssc, {"cssc_coef": 0.01}),
     "random overlay": (drac, {"drac_coef": 0.1, "augmentation": "overlay"}),
 }
@@ -118,8 +123,9 @@ def needs(
     request: Request, seeds: int, arms: list[str], train: Callable[[Request, int, str], Run]
 ) -> Iterator[Need]:
     size = SIZES[request.scale]
-    options = {"episodes": size.episodes, "states": size.states}
+    options: dict[str, Any] = {"episodes": size.episodes, "states": size.states}
     options |= {"first_unseen": UNSEEN.start, "unseen": len(UNSEEN)}
+    options |= {"same_actions": list(SAME_ACTIONS)}
     for seed in request.seeds(seeds) if request.games([GAME], [GAME]) else ():
         for arm in arms:
             run = train(request, seed, arm)

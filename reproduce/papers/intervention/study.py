@@ -1,7 +1,7 @@
 """How an intervention is judged and drawn, as docs/intervention.md designs it.
 
-For each arm, seed and split, its measurements give a `share`, a `whitened` one and a `return`. On
-training levels they also give blind play's threshold.
+For each arm, seed and split, its measurements give a `share`, a `whitened` one, the `commonest`
+action's share and a `return`. On training levels they also give blind play's threshold.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -138,13 +138,14 @@ def tables(design: Design, request: Request, data: pd.DataFrame) -> list[Table]:
             means = [ours(by_seed(data, column, arm, split)) for split in ("train", "test")]
             changes = [ours(change(data, column, arm, split)) for split in ("train", "test")]
             rows.append([arm, *means, *(changes if is_compared else ["", ""])])
-        shares[-1].append(ours(by_seed(data, "whitened", arm, "train")))
+        shares[-1] += [ours(by_seed(data, x, arm, "train")) for x in ("whitened", "commonest")]
         returns[-1].append("above" if has_learnt(data, arm) else "NOT above")
     columns = ["arm", "training levels", "unseen levels", "change, training", "change, unseen"]
+    also = ["whitened, training", "commonest action's share, training"]
     how = "mean [95% interval over seeds], and the change from the same seed's plain arm."
     return [
         Table(f"Return: {how}", [*columns, "blind play"], returns, digits=design.digits),
-        Table(f"Clustering share: {how}", [*columns, "whitened, training"], shares),
+        Table(f"Clustering share: {how}", [*columns, *also], shares),
     ]
 
 

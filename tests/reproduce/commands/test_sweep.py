@@ -1,5 +1,6 @@
 """`reproduce sweep`. The slow tests go through Snakemake; the others train in this process."""
 
+import gzip
 import os
 import re
 import signal
@@ -206,6 +207,23 @@ def test_an_export_holds_a_sweep_only_when_it_is_named(trained):
     main(["sweep", "ppo_cssc_gym", *SHORT, "--seeds", "1", "--results", "other"])
     assert pd.read_csv("other/sweeps/ppo_cssc_gym.csv").equals(shown)
     assert len(trained) == 2
+
+
+def test_an_export_leaves_out_a_sweep_that_was_killed_before_its_tables(trained, monkeypatch):
+    monkeypatch.setattr(complete, "read_logs", lambda *_: sys.exit("killed"))
+    short = ["--total-timesteps", "16", "--num-steps", "16", "--num-envs", "1"]
+    with pytest.raises(SystemExit, match="killed"):
+        sweep(
+            "--encoder",
+            "small",
+            "--env-id",
+            "starpilot",
+            script="ppo_cssc",
+            short=[*short, "--final-episodes", "1"],
+        )
+    assert list(Path().glob("results/measurements/feature_statistics-*.json"))
+    main(["export", "lab.json.gz"])
+    assert b"feature_statistics" not in gzip.decompress(Path("lab.json.gz").read_bytes())
 
 
 # Whether a finished run is this code's

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from algos.methods import pendulum_lasso
+from analysis.runs.play import open_games, procgen_task
 from reproduce.model.claims import judge
 from reproduce.model.imports import our_method
 from reproduce.model.request import MOST_SEEDS, Request
@@ -57,6 +58,16 @@ def test_on_starpilot_a_seeds_arms_share_levels_that_are_its_own_and_never_unsee
         taken |= set(many)
 
 
+def test_the_actions_that_count_as_one_are_just_those_with_one_effect():
+    task = procgen_task(starpilot.GAME, [starpilot.FIRST_LEVEL])
+    with open_games(task, 15, [0]) as games:
+        for _ in range(8):
+            games.step(np.arange(15))
+        frames = [frame.tobytes() for frame in games.observations]
+    repeated = [action for action, frame in enumerate(frames) if frames.count(frame) > 1]
+    assert tuple(repeated) == starpilot.SAME_ACTIONS and len(set(frames)) == 11
+
+
 def test_an_edited_method_names_other_runs_but_still_finds_the_recorded_ones():
     run = pendulum.student(Request("mini"), 1, pendulum.ARMS[pendulum.LASSO])
     script = our_method(pendulum_lasso)
@@ -79,7 +90,7 @@ def measured(effect=0, rise=0.4, control=300, training=-200):
             for split, score in {"train": own, "test": luck + gain + noise}.items():
                 rows.append([arm, seed, split, 0.1 + share + noise / 10_000, score, -1_000])
     columns = ["arm", "seed", "split", "share", "return", "bar"]
-    return pd.DataFrame(rows, columns=columns).assign(whitened=0.5)
+    return pd.DataFrame(rows, columns=columns).assign(whitened=0.5, commonest=0.4)
 
 
 @pytest.mark.parametrize(
