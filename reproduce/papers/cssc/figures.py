@@ -151,7 +151,7 @@ def components(number: int, game: str) -> Target:
 
     draw = partial(draw_components, game)
     title = f"principal components on {game}"
-    return runs.target(f"figure{number}", title, needs, figure=draw)
+    return runs.target(f"figure{number}", title, needs, figure=draw, draws_blind_play=True)
 
 
 TARGETS = [
