@@ -26,6 +26,8 @@ NAMES = {
     "^On 10 FruitBot levels": "CSSC raises the training score (only 10 levels)",
     "gram CSSC raises Rainbow's train score in easy": "CSSC raises Rainbow's training score",
     "gram CSSC raises Rainbow's test score in easy": "CSSC raises Rainbow's score on unseen levels",
+    "gram CSSC raises Rainbow's t.* score in hard": "CSSC raises Rainbow's scores in hard mode",
+    "^CSSC improves both scores on": None,  # The same comparisons, game by game.
     "^CSSC raises PPO's test score": "CSSC raises PPO's score on unseen levels",
     "^CSSC reduces PPO's gap": "CSSC narrows PPO's train-test gap",
     "^The gains on test levels are as large": None,  # Other rows' comparisons, shifted.

@@ -16,7 +16,7 @@ from reproduce.model.frames import present, where
 from reproduce.model.jobs import Measurement
 from reproduce.model.request import Request
 from reproduce.model.target import Need, Target
-from reproduce.papers import plots
+from reproduce.papers import blind_check, plots
 from reproduce.papers.cssc import claims, published, runs
 from reproduce.papers.cssc.runs import ALL, ATARI, BIGRAM, EASY, HARD, PPO, SPLITS, Suite, curves_of
 from reproduce.papers.cssc.scales import SCALES
@@ -134,6 +134,9 @@ def draw_components(game: str, data: pd.DataFrame) -> Figure:
     points = where(data, kind="principal_components")
     played = f"{game}, {points['training_levels'].max():.0f} levels"
     titles = {"bigram": f"{played}: Rainbow + bigram CSSC", "base": f"{played}: Rainbow"}
+    for method in titles:
+        if reason := blind_check.why_untested(data, "Rainbow", [method], present("played", data)):
+            titles[method] += f"\n({reason})"
     return plots.embeddings(points, game, ["pca"], "method", titles)
 
 

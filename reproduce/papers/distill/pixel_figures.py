@@ -149,10 +149,11 @@ def overlay_needs(request: Request) -> Iterator[Need]:
 
 
 def draw_overlays(data: pd.DataFrame) -> Figure:
-    """A block for the Atari games, and one for Procgen's."""
+    """A block for the Atari games, and one for Procgen's, with as many states as fit a page."""
+    most = max(1, 6 // max(1, len(RANGES.keys() & set(games_in(data)))))
     suites = defaultdict[bool, dict[str, pd.DataFrame]](dict)
     for game in games_in(data):
-        for state in (states := present("state", data, game=game)):
+        for state in (states := present("state", data, game=game)[:most]):
             title = f"{game}, state {state + 1:.0f}" if len(states) > 1 else game
             title = marked(title, data, game, *NETWORKS)
             suites[game in RANGES][title] = where(data, game=game, state=state)
