@@ -186,7 +186,10 @@ def target(
         needs,
         partial(tables, design),
         lambda data: picture({"": data}),
-        claims=[*claims(design), *secondary],
+        claims=[
+            *(replace(x, wording=f"{x.wording} ({agent})") for x in claims(design)),
+            *secondary,
+        ],
         real_from="mini",
         measures_blind_play=True,
     )

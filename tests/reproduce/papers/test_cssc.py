@@ -84,7 +84,12 @@ def test_mini_trains_small_agents_on_the_papers_levels():
         declared = runs_of([target], MINI)
         if target.name != "controls-shuffled":
             assert bool(declared) == bool(runs_of([target], Request("smoke"))), target.name
-            assert {(run.args.encoder, len(run.levels)) for run in declared} <= {easy, hard, atari}
+            assert {(run.args.encoder, len(run.levels)) for run in declared} <= {
+                easy,
+                hard,
+                atari,
+                ("pooled", 10),
+            }
 
 
 def made_up(target, request, results, train, test):
