@@ -52,7 +52,7 @@ def ppo(request: Request, steps: int, module: ModuleType, **flags: Any) -> Run:
     usual = {**MINI_PPO.flags, "anneal_lr": True, "cssc_coef": 0.0, **SIZES[request.scale].flags}
     flags = {**usual, **UNTESTED, "total_timesteps": request.steps(steps), **flags}
     method = None if module is ppo_cssc else our_method(module)
-    return Run.of(module.Args, precision="bfloat16", method=method, **flags)
+    return Run.of(module.Args, method=method, **flags)
 
 
 # Students
