@@ -114,12 +114,13 @@ def draw_figure5(data: pd.DataFrame) -> Figure:
     figure, (left, right) = style.panels(2, 2, 4.8, max(3.6, 0.19 * len(gains)))
     curve_panel(left, where(data, suite=PPO.name), ALL, SPLITS, PPO)
     left.set_title("PPO, easy mode")
-    paper = [
-        gain(game, *(published.ATARI[game, "train", m].mean for m in BIGRAM))
-        for game in gains.index
-    ]
+    paper = {
+        game: gain(game, *(published.ATARI[game, "train", m].mean for m in BIGRAM))
+        for game in published.games(published.ATARI)
+        if game in gains
+    }
     right.barh(gains.index, gains, color="0.6", label="Atari, ours")
-    right.plot(paper, gains.index, "kx", label="Atari, from the paper's Table 8")
+    right.plot(list(paper.values()), list(paper), "kx", label="Atari, from the paper's Table 8")
     right.axvline(0, color="black", lw=0.8)
     right.set_xscale("symlog", linthresh=100)
     right.set(title="Rainbow on Atari", xlabel="gain from bigram CSSC (%; logarithmic past 100)")

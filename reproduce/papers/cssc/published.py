@@ -11,7 +11,8 @@ def as_published(table: procgen_tables.Printed) -> Scores:
 
 
 def games(scores: Scores) -> list[str]:
-    return list(dict.fromkeys(game for game, _, _ in scores))
+    """Those on which the paper's agent has a score."""
+    return list(dict.fromkeys(game for game, _, method in scores if method == "base"))
 
 
 # Tables 1 and 2: mean normalised scores, and the improvement in percent, by mode, split and method.
@@ -80,4 +81,6 @@ TimePilot        22930.0    27053.0   3568.0   5229.2
 Tutankham          170.4      150.7     11.4    167.6
 """,
 )
-ATARI = as_published(TABLE8)
+# Our small study also plays SpaceInvaders, which that table lacks.
+BESIDES = procgen_tables.parse_table("train", "random human", "SpaceInvaders 148.0 1668.7")
+ATARI = as_published(TABLE8 | BESIDES)

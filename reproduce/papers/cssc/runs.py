@@ -60,8 +60,10 @@ class Suite:
         return [game + self.suffix for game in games]
 
     def games(self, request: Request) -> list[str]:
-        paper, usual = published.games(self.paper), self.row(request).games
-        return request.games(self.env_ids(paper), self.env_ids(paper if usual is None else usual))
+        known = dict.fromkeys(game for game, _, _ in self.paper)
+        if (usual := self.row(request).games) is None:
+            usual = tuple(published.games(self.paper))
+        return request.games(self.env_ids(known), self.env_ids(usual))
 
     def seeds(self, request: Request) -> Sequence[int]:
         return request.seeds(self.row(request).seeds or self.paper_seeds)

@@ -28,8 +28,9 @@ def aggregates(data: pd.DataFrame, suite: Suite, methods: Sequence[str]) -> Tabl
         base = normalised(suite, raw(data, suite, Arm(split, "base")))
         for method in methods:
             scores = normalised(suite, raw(data, suite, Arm(split, method)))
-            quoted = any(key[2] == method for key in suite.paper)
-            theirs = Published(paper_mean(suite, split, method, list(scores))) if quoted else ""
+            games = list(scores) or published.games(suite.paper)
+            quoted = all((game, split, method) in suite.paper for game in games)
+            theirs = Published(paper_mean(suite, split, method, games)) if quoted else ""
             middle = interquartile_mean(scores) if scores.size else None
             chance: object = "" if method == "base" else "n/a"
             fair = list(scores) == list(base) and not suite.why_untested(
@@ -41,7 +42,7 @@ def aggregates(data: pd.DataFrame, suite: Suite, methods: Sequence[str]) -> Tabl
             rows.append([*row, suite.blind_label(data, split, [method], scores)])
     title = (
         f"Normalised scores across games ({suite}). The first mean is recomputed from the "
-        "published scores, on the games that we ran. The interquartile mean (IQM) and the "
+        "published scores, if all the games that we ran have one. The interquartile mean (IQM) and the "
         "probability of improvement have stratified bootstrap intervals, which need several seeds "
         "and are too narrow with few."
     )
@@ -52,7 +53,7 @@ def aggregates(data: pd.DataFrame, suite: Suite, methods: Sequence[str]) -> Tabl
 def each_game(request: Request, data: pd.DataFrame, suite: Suite, methods: Sequence[str]) -> Table:
     # Before any game is run, all get rows, to show the published figures.
     rows, games = [], published.games(suite.paper)
-    shown = [game for game in games if game in (played(data, suite) or games)]
+    shown = played(data, suite) or games
     for split in splits_of(suite):
         for game in shown:
             row: list[object] = [game, split]

@@ -211,6 +211,15 @@ def test_an_atari_score_is_played_by_the_weights_and_not_read_from_training(tmp_
     assert scores.to_dict("records") == [{"task": "Pong-v5", "split": "final_train", "return": 0}]
 
 
+def test_a_game_that_table_8_lacks_is_played_at_mini_with_no_published_figure(tmp_path):
+    (target,) = select("table8", "cssc")
+    assert "SpaceInvaders-v5" not in {run.env_id for run in runs_of([target], Request("paper"))}
+    games, across = made_up(target, MINI, tmp_path, train=[200, 300], test=[0, 0]).tables[:2]
+    papers = {row[0]: row[2] and row[2].mean for row in games.rows}
+    assert papers == {"Breakout": 417.9, "Pong": 20.7, "SpaceInvaders": ""}
+    assert [row[2] for row in across.rows] == ["", ""]
+
+
 def as_if_stopped(target, results):
     """A recorded target, had each of its runs been resumed once."""
     request = recorded_request(target)
