@@ -1,6 +1,7 @@
 """The docs' links, pictures and anchors lead somewhere, and the pages that code names exist."""
 
 import re
+from functools import cache
 from html.parser import HTMLParser
 
 import markdown
@@ -8,8 +9,7 @@ import pytest
 
 from tests.support import ROOT
 
-MANUAL = sorted(ROOT.glob("docs/*.md"))
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("reproduce/papers/*.md"), *MANUAL]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("reproduce/papers/*.md"), *ROOT.glob("docs/**/*.md")]
 
 
 def slug(heading, separator):
@@ -17,6 +17,7 @@ def slug(heading, separator):
     return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", separator)
 
 
+@cache
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
@@ -57,16 +58,20 @@ def test_a_missing_file_picture_or_anchor_is_found(tmp_path):
     assert broken_links(page) == ["gone.md", "gone.png", "other.md#top", "#mark"]
 
 
-def test_the_readme_links_every_page():
-    linked = {link.partition("#")[0] for link in Page(ROOT / "README.md").links}
-    assert {f"docs/{path.name}" for path in MANUAL} - linked == set()
+@pytest.mark.parametrize(
+    ("index", "folder"), [("README.md", "docs"), ("docs/results.md", "results")]
+)
+def test_an_index_links_every_page(index, folder):
+    pages = {f"{folder}/{path.name}" for path in (ROOT / index).parent.glob(f"{folder}/*.md")}
+    assert pages
+    assert pages <= {link.partition("#")[0] for link in Page(ROOT / index).links}
 
 
 def test_the_pages_that_code_names_exist():
     folders = ("algos", "analysis", "reproduce", "tests")
     files = [ROOT / "Makefile", *(file for name in folders for file in (ROOT / name).rglob("*.py"))]
     named = {
-        link for file in files for link in re.findall(r"docs/[\w-]+\.md[#\w-]*", file.read_text())
+        link for file in files for link in re.findall(r"docs/[\w/-]+\.md[#\w-]*", file.read_text())
     }
     assert named
     assert [link for link in named if not leads_somewhere(link, ROOT / "README.md")] == []

@@ -11,7 +11,7 @@ from reproduce.measures.runs import WEIGHTS
 from reproduce.model.request import Request
 from reproduce.model.target import Target
 from reproduce.output.outcome import Outcome, recorded_outcomes
-from reproduce.output.pages import PICTURES, RESULTS_PAGE, results_page, results_pictures
+from reproduce.output.pages import FOLDER, results_pictures, results_texts
 from reproduce.papers import blind_audit
 from reproduce.papers.catalogue import require_games, select
 from reproduce.runner.complete import read_logs
@@ -69,14 +69,13 @@ def record_pages() -> None:
     for name, outcome in outcomes.items():
         if outcome.flaw:
             stop(f"the recorded {name} cannot be shown. {outcome.notes[0]}")
-    page, pictures = results_page(outcomes), results_pictures(outcomes)
+    files = {path: text.encode() for path, text in results_texts(outcomes).items()}
+    files |= results_pictures(outcomes)
     write_json(store.RECORDED / "verdicts.json", verdict_words(outcomes))
-    (ROOT / RESULTS_PAGE).write_text(page, "utf-8")
-    (ROOT / PICTURES).mkdir(exist_ok=True)
-    for file in (ROOT / PICTURES).glob("*.png"):
-        file.unlink()
-    for name, content in pictures.items():
-        (ROOT / PICTURES / name).write_bytes(content)
+    shutil.rmtree(ROOT / FOLDER, ignore_errors=True)
+    for path, content in files.items():
+        (ROOT / path).parent.mkdir(parents=True, exist_ok=True)
+        (ROOT / path).write_bytes(content)
 
 
 def main(what: tuple[str, ...], scope: Scope, paper: str, results: Path) -> None:

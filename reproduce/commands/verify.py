@@ -29,7 +29,8 @@ from reproduce.model.frames import per, where
 from reproduce.model.jobs import Measurement
 from reproduce.model.request import Request
 from reproduce.output.outcome import Outcome, recorded_outcomes
-from reproduce.output.pages import RESULTS_PAGE, results_page
+from reproduce.output.pages import FOLDER, results_texts
+from reproduce.output.quotes import misquoted, quotable, quotes
 from reproduce.papers import blind_audit
 from reproduce.papers.distill import pendulum_runs
 
@@ -46,9 +47,12 @@ def measurements(outcomes: Outcomes) -> list[Measurement]:
 # Step 1
 
 
+def text_of(page: Path) -> str:
+    return read_file(page, lambda file: file.read_text("utf-8"))
+
+
 def changed_figures(page: Path, expected: str) -> Iterator[str]:
-    text = read_file(page, lambda file: file.read_text("utf-8"))
-    lines = zip_longest(text.splitlines(), expected.splitlines(), fillvalue="")
+    lines = zip_longest(text_of(page).splitlines(), expected.splitlines(), fillvalue="")
     for shown, computed in [(a, b) for a, b in lines if a.split() != b.split()][:1]:
         yield f"{page.name} has {shown.strip()!r}, but the measurements give {computed!r}"
 
@@ -66,11 +70,17 @@ def recompute(outcomes: Outcomes, root: Path, checked: list[str]) -> Iterator[st
     for claim in then | now:
         if then.get(claim) != now.get(claim):
             yield f"{claim}: recorded as {then.get(claim)}, but now {now.get(claim)}"
-    yield from changed_figures(root / RESULTS_PAGE, results_page(outcomes))
+    for path, text in results_texts(outcomes).items():
+        yield from changed_figures(root / path, text)
     checked.append(
         f"{len(measurements(outcomes))} measurements match their digests, and give all {len(now)} "
-        f"verdicts and the results in {RESULTS_PAGE}"
+        f"verdicts and the pages in {FOLDER}"
     )
+    tables, pages = quotable(outcomes), [root / "README.md", *sorted(root.glob("docs/**/*.md"))]
+    quoted = [(page, quote) for page in pages for quote in quotes(text_of(page))]
+    for page, quote in quoted:
+        yield from (f"{page.relative_to(root)}: {fault}" for fault in misquoted(quote, tables))
+    checked.append(f"the {len(quoted)} figures that the docs quote are those of their tables")
 
 
 # Step 2

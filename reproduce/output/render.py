@@ -10,8 +10,9 @@ from analysis.output.text import for_markdown
 from reproduce.output import verdicts
 from reproduce.output.tables import as_markdown
 
+TEMPLATE_FOLDER = Path(__file__).with_name("templates")
 TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    loader=jinja2.FileSystemLoader(TEMPLATE_FOLDER),
     autoescape=jinja2.select_autoescape(["html"]),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,

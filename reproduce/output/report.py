@@ -2,20 +2,18 @@
 
 import base64
 import re
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from markdown import markdown
-from matplotlib.figure import Figure
 
 from analysis.files import read_file, write_atomically
 from reproduce.model.jobs import unfinished
 from reproduce.model.request import SCALES, Request
 from reproduce.model.target import Target
-from reproduce.output.effects import draw_effects
 from reproduce.output.outcome import Outcome, recorded_outcomes
-from reproduce.output.pages import EFFECTS, PICTURES, page, picture_name, small_png
+from reproduce.output.pages import FOLDER, STUDIES, Pages, picture_name, seeds_csv, small_png
 from reproduce.output.render import render
 from reproduce.papers.catalogue import TARGETS
 from reproduce.runner.cost import Speeds, summary
@@ -48,27 +46,45 @@ def users_outcome(target: Target, request: Request, results: Path) -> Outcome:
     return outcome
 
 
-def embedded(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
-
-
-def recorded_picture(name: str, draw: Callable[[], Figure | None]) -> str:
-    """The results page's. An installed package has no docs, and draws it again."""
-    file = ROOT / PICTURES / name
-    return embedded(file.read_bytes() if file.exists() else small_png(draw()))
+def embedded(content: bytes, kind: str = "image/png") -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def picture(outcome: Outcome) -> str:
-    if outcome.request.recorded:
-        return recorded_picture(picture_name(outcome), outcome.figure)
-    return embedded(small_png(outcome.figure()))
+    """A recorded one is the docs'. An installed package has no docs, and draws it again."""
+    file = ROOT / FOLDER / picture_name(outcome)
+    is_drawn = outcome.request.recorded and file.exists()
+    return embedded(file.read_bytes() if is_drawn else small_png(outcome.figure()))
+
+
+def seeds(outcome: Outcome) -> str:
+    text = seeds_csv(outcome)
+    return embedded(text.encode(), "text/csv") if text else ""
 
 
 def as_html(text: str) -> str:
-    html = markdown(text, extensions=["tables", "md_in_html"])
+    html = markdown(text, extensions=["tables", "fenced_code", "md_in_html"])
     verdict = "<td>(supported|contradicted|inconclusive|not tested)(?!,)"
     html = re.sub(verdict, r'<td><b class="verdict \1">\1</b>', html)
     return re.sub(r"(\[[-+]?[\d,.]+,) ", r"\1&nbsp;", html)  # No line breaks inside an interval.
+
+
+def as_one_page(pages: Mapping[str, str]) -> str:
+    """Links between these pages then stay within it, and links to other files become text."""
+    html = "".join(
+        f'<article id="{name}">{as_html(text)}</article>' for name, text in pages.items()
+    )
+    anchors = set(re.findall(r' id="(.+?)"', html))
+
+    def relinked(link: re.Match[str]) -> str:
+        address, title, text = link.groups()
+        if address.startswith("data:"):
+            return f'<a href="{address}" download="seeds.csv">{text}</a>'
+        file, _, anchor = address.partition("#")
+        anchor = anchor or Path(file).stem
+        return f'<a href="#{anchor}"{title}>{text}</a>' if anchor in anchors else text
+
+    return re.sub(r'<a href="(?!https:)([^"]+)"([^>]*)>(.*?)</a>', relinked, html, flags=re.DOTALL)
 
 
 def sweeps_in(results: Path) -> dict[str, tuple[str, list[str]]]:
@@ -99,12 +115,12 @@ def write_report(request: Request, results: Path, speeds: Speeds) -> Path:
             if (jobs := wanted_by(target, each, results).measurements)
         }
 
-    effects = recorded_picture(EFFECTS, lambda: draw_effects(recorded.values()))
-    more = {"requested": requested, "costs": costs, "sweeps": sweeps_in(results)}
-    text = page("report.md", sources, effects, picture, **more)
-    departures = (ROOT / "reproduce/papers/departures.md").read_text(encoding="utf-8")
-    text += "\n" + re.sub("^#", "##", departures, flags=re.MULTILINE)
-    html = render("report.html", body=as_html(text), speeds=speeds)
+    pages = Pages(sources, requested, picture, seeds, costs)
+    texts = {"results": pages.index()} | {name: pages.study(name) for name in STUDIES}
+    texts["departures"] = (ROOT / "reproduce/papers/departures.md").read_text(encoding="utf-8")
+    if sweeps := sweeps_in(results):
+        texts["sweeps"] = render("sweeps.md", sweeps=sweeps)
+    html = render("report.html", body=as_one_page(texts), speeds=speeds, has_sweeps=bool(sweeps))
     path = results / request.folder() / "report.html"
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, lambda file: file.write_text(html, encoding="utf-8"))

@@ -19,10 +19,15 @@ def number_format(part: Comparison) -> str:
     return f"+z,.{min(max(digits, 0), 3)}f"
 
 
+def level(part: Comparison) -> str:
+    return f"{100 - 5 / part.family:.3g}%"
+
+
 def ours(part: Comparison) -> str:
     if not (interval := part.interval()):
         return "all ties" if part.wins and part.higher.count() else "not run"
-    return part.untested or interval.text(number_format(part))
+    widened = f" at {level(part)}" if part.family > 1 and interval.n > 1 else ""
+    return part.untested or interval.text(number_format(part)) + widened
 
 
 def papers(part: Comparison) -> str:
@@ -63,17 +68,15 @@ def claims_table(verdicts: Sequence[Verdict]) -> Table:
 
 
 def details(part: Comparison) -> list[str]:
-    """Its units, its interval's level, whether that holds the paper's figure, and its power."""
+    """Its units, whether its interval holds the paper's figure, and its power."""
     if not (interval := part.interval()) or part.untested:
-        return [""] * 4
+        return [""] * 3
     inside, chance = "", ""
     if part.expected is not None and interval.n > 1 and not interval.no_spread:
         inside = "yes" if interval.low <= part.expected <= interval.high else "no"
     if part.role == "decides" and (found := power(part)):
         chance = f"{found.chance:.0%} at {found.difference:{number_format(part)}}"
-    units = counted(interval.n, str(part.higher.index.name))
-    level = f"{100 - 5 / part.family:.3g}%" if interval.n > 1 else ""
-    return [units, level, inside, chance]
+    return [counted(interval.n, str(part.higher.index.name)), inside, chance]
 
 
 def comparisons_table(verdicts: Sequence[Verdict]) -> Table:
@@ -83,7 +86,7 @@ def comparisons_table(verdicts: Sequence[Verdict]) -> Table:
         for part in verdict.parts
     ]
     columns = ["claim", "comparison", "role", "paper", "ours"]
-    return Table("", [*columns, "units", "interval", "paper inside it", "power"], rows)
+    return Table("", [*columns, "units", "paper inside it", "power"], rows)
 
 
 def hindsight_table(verdicts: Sequence[Verdict]) -> Table:

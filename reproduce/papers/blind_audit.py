@@ -14,7 +14,7 @@ from reproduce.measures.blind import blind_by_game, blind_by_level
 from reproduce.model.jobs import Measurement
 from reproduce.model.table import Published, Table
 from reproduce.papers.cssc import published
-from reproduce.papers.cssc.runs import ALL, EASY, HARD, PPO, SPLITS, Suite
+from reproduce.papers.cssc.runs import ALL, EASY, HARD, OPENAI_PPO, PPO, SPLITS, Suite
 
 # Set by what they cost. Standing still often lasts to the time limit, so the last four of Procgen's
 # actions, which do not move either, are not tried.
@@ -183,6 +183,13 @@ def summary_table() -> Table:
             none = [row.game for row in own if not count([row]).above]
             lines.append([f"{name}: {suite}", split, *count(own), ", ".join(none)])
     lines.append(["all", "both", *count(every), ""])
+    for whose, suite in {"the paper's": PPO, "OpenAI's": OPENAI_PPO}.items():
+        baseline = [
+            row._replace(scores={"base": suite.paper[row.game, row.split, "base"]})
+            for row in every
+            if SUITES[row.table] is PPO
+        ]
+        lines.append([f"{whose} PPO without CSSC", "both", *count(baseline), ""])
     columns = ["scores", "above", "level", "below", "above random alone"]
     return Table(
         "CSSC paper: how many of its Procgen scores are above blind play on the same game and "

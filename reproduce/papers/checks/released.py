@@ -1,4 +1,4 @@
-"""Do the authors' released settings give the paper's Table 1? docs/studies.md has the design."""
+"""Do the authors' released settings give the paper's Table 1?"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -76,6 +76,10 @@ def raises_separability(data: pd.DataFrame) -> Iterator[Comparison]:
     for name, column in (("dim 32", "all_features"), ("the commonest action's share", "majority")):
         own, base = change(column)
         yield Comparison(f"change in {name}", own, base, role="beside")
+    sizes = runs.largest(data), 1
+    student, experts = (runs.accuracy(data, "dim3", arm=RELEASED, size=size) for size in sizes)
+    paper = PUBLISHED[sizes[0]][0].mean - PUBLISHED[1][0].mean
+    yield Comparison("lead over the experts, dim 3", student, experts, role="beside", paper=paper)
 
 
 def keeps_robustness(data: pd.DataFrame) -> list[Comparison]:

@@ -1,4 +1,4 @@
-"""The pendulum under each choice that the paper leaves open, as docs/studies.md designs it."""
+"""The pendulum under each choice that the paper leaves open."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -114,6 +114,14 @@ def most_games(suite: Suite, split: str, data: pd.DataFrame) -> list[Comparison]
     return [count, *each]
 
 
+def raises_ppos_score(data: pd.DataFrame) -> Iterator[Comparison]:
+    for method in ALL[1:]:
+        yield from lead(PPO, "test", method, data)
+    for method in ALL[1:]:
+        for part in lead(PPO, "train", method, data):
+            yield replace(part, label=f"{part.label}, on training levels", role="beside")
+
+
 def learns_sooner(data: pd.DataFrame) -> Iterator[Comparison]:
     cssc, base = (Arm("test", method, curve=True) for method in ("bigram", "base"))
     for suite in (EASY, HARD):
@@ -178,7 +186,7 @@ TABLE7 = [
     unpaired(
         "CSSC raises PPO's test score",
         "section 1, as enhancing generalisation 'on existing RL methods'",
-        lambda data: (part for method in ALL[1:] for part in lead(PPO, "test", method, data)),
+        raises_ppos_score,
     ),
 ]
 TABLE8 = [

@@ -73,7 +73,7 @@ SMOKE_REPLAY = {"batch_size": 16, "saved_states": 40}
 SMOKE_EPISODES = {"eval_episodes": 1, "final_episodes": 1}
 SMOKE_RAINBOW = Runs(("Bigfish",), 1, 64, SMOKE_REPLAY | SMOKE_EPISODES, evaluations=1)
 QUICK_EPISODES = {"eval_episodes": 4, "final_episodes": 16}
-# The paper's levels, arms and weight, with small agents. docs/cssc-study.md gives the reasons.
+# The paper's levels, arms and weight, with small agents. docs/results/cssc-rainbow.md says why.
 MINI_RAINBOW = Runs(
     games=("Starpilot",),
     seeds=6,

@@ -42,9 +42,9 @@ def aggregates(data: pd.DataFrame, suite: Suite, methods: Sequence[str]) -> Tabl
             rows.append([*row, suite.blind_label(data, split, [method], scores)])
     title = (
         f"Normalised scores across games ({suite}). The first mean is recomputed from the "
-        "published scores, if all the games that we ran have one. The interquartile mean (IQM) and the "
-        "probability of improvement have stratified bootstrap intervals, which need several seeds "
-        "and are too narrow with few."
+        "published scores, if all the games that we ran have one. The interquartile mean (IQM) "
+        "and the probability of improvement have stratified bootstrap intervals, which need "
+        "several seeds and are too narrow with few."
     )
     columns = ["split", "method", "mean, published", "mean, ours", "IQM", "P(beats base)"]
     return Table(title, [*columns, "blind play"], rows, 3)

@@ -267,6 +267,16 @@ def draw_robustness(data: pd.DataFrame) -> Figure:
     return figure
 
 
+def robustness_tables(request: Request, data: pd.DataFrame) -> list[Table]:
+    rows = [
+        [agent_name(size), ours(runs.unseen_returns(data, size=size))]
+        for size in sorted(present("size", data, kind="pendulum_robustness"))
+    ]
+    rows.append(["experts on their own level", ours(own_returns(data, size=1))])
+    title = "Return on unseen levels: mean [95% interval over repetitions]."
+    return [Table(title, ["agent", "return"], rows, digits=0)]
+
+
 def unseen_by_size(data: pd.DataFrame) -> dict[int, pd.Series]:
     return {size: runs.unseen_returns(data, size=size) for size in runs.student_sizes(data)}
 
@@ -327,6 +337,7 @@ TARGETS = [
         "figure5",
         "returns on unseen pendulum levels",
         robustness_needs,
+        tables=robustness_tables,
         figure=draw_robustness,
         claims=ROBUSTNESS_CLAIMS,
     ),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -83,7 +84,27 @@ def more_separable(data: pd.DataFrame) -> Iterator[Comparison]:
     for game in runs.games_in(data):
         expert, student = by_network(data, game, "all_features")
         games[game] = Comparison(label, student, expert, paper=published.rise_in_accuracy(game))
-    return runs.over_games(label, games, data, *NETWORKS)
+    yield from runs.over_games(label, games, data, *NETWORKS)
+    yield from on_other_terms(data)
+
+
+def on_other_terms(data: pd.DataFrame) -> Iterator[Comparison]:
+    """Is it the student's features that are easier to classify, or only its actions?"""
+    from_pixels, on_the_same = {}, {}
+    for game in runs.games_in(data):
+        expert, student = by_network(data, game, "from_input")
+        from_pixels[game] = student - expert
+        # Each network's features suit its own actions best, so both sets of actions are averaged.
+        own, others = (by_network(data, game, column) for column in ("all_features", "from_other"))
+        on_the_same[game] = (own[1] + others[0] - own[0] - others[1]) / 2
+    for label, leads in {
+        "student's actions minus expert's, from raw pixels": from_pixels,
+        "student's features minus expert's, on the same actions": on_the_same,
+    }.items():
+        games = {game: Comparison(label, lead, 0) for game, lead in leads.items()}
+        for part in runs.over_games(label, games, data, *NETWORKS):
+            if part.role == "decides" and not part.untested:
+                yield replace(part, role="beside")
 
 
 EXPECTED_FALL = {

@@ -132,7 +132,7 @@ def cut_short(
     )
 
 
-# Small agents, which a CPU can train. docs/studies.md and docs/atari-study.md give the reasons.
+# Small agents, which a CPU can train. docs/results/pixel-students.md gives the reasons.
 
 # Levels 201 to 248, less those on which one constant action scores more than 10, out of 40.
 ONE_KEY_LEVELS = {202, 205, 212, 213, 216, 217, 222, 226, 228, 230, 232, 238, 245}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from reproduce.measures.optimal import NEAR_TIE, pendulum_ties
 from reproduce.measures.pendulum import pendulum_floors, pendulum_separability
 from reproduce.model.claims import Claim, Comparison
 from reproduce.model.frames import per, present, where
@@ -62,6 +63,35 @@ def on_the_same_actions(data: pd.DataFrame) -> Iterator[Comparison]:
             yield Comparison(f"on the {network}'s actions alone", lead, 0, role="beside")
 
 
+# Near-ties
+
+
+def ties_needs(request: Request) -> Iterator[Need]:
+    for seeds in runs.blocks(request):
+        student = runs.student(request, seeds[0], runs.usual_size(request))
+        for run in (runs.experts(request, seeds[0], 1)[0], student):
+            yield Need(Measurement(pendulum_ties, (run,)), seeds, network=run.role)
+
+
+def ties_tables(request: Request, data: pd.DataFrame) -> list[Table]:
+    columns = {"near-ties": "near_ties", "takes the optimal action": "optimal"}
+    columns["separability of the optimal actions"] = "all_features"
+    rows = [
+        [network, *(ours(per("seed", c, data, network=network)) for c in columns.values())]
+        for network in FEATURES
+    ]
+    title = (
+        "Shares (%) of the states of levels 1 and 2: mean [95% interval over repetitions]. In a "
+        f"near-tie, the network's values for its two best actions differ by less than {NEAR_TIE}."
+    )
+    return [Table(title, ["network", *columns], rows, digits=1)]
+
+
+def on_optimal_actions(data: pd.DataFrame) -> list[Comparison]:
+    expert, student = (per("seed", "all_features", data, network=n) for n in FEATURES)
+    return [Comparison("student's features minus expert's", student, expert)]
+
+
 # The link
 
 
@@ -112,6 +142,20 @@ TARGETS = [
                 "our question",
                 on_the_same_actions,
                 "a trial on one expert and student showed that their actions differ in difficulty",
+            )
+        ],
+    ),
+    runs.target(
+        "controls-ties",
+        "near-ties, and separability of the optimal actions",
+        ties_needs,
+        ties_tables,
+        claims=[
+            Claim(
+                "The student's features separate the optimal actions better than the expert's",
+                "our question",
+                on_optimal_actions,
+                "a trial on these weights had shown many near-ties, and no lead",
             )
         ],
     ),

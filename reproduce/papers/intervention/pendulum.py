@@ -1,4 +1,4 @@
-"""The intervention on the paper's pendulum students, as docs/intervention.md designs it."""
+"""The intervention on the paper's pendulum students. docs/results/intervention.md designs it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

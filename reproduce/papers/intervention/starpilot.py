@@ -1,4 +1,4 @@
-"""The interventions on StarPilot, on students and on PPO, as docs/intervention.md designs them."""
+"""The interventions on StarPilot's students and PPO. docs/results/intervention.md designs them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache

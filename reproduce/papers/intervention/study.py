@@ -1,4 +1,4 @@
-"""How an intervention is judged and drawn, as docs/intervention.md designs it.
+"""How an intervention is judged and drawn, as docs/results/intervention.md designs it.
 
 For each arm, seed and split, its measurements give a `share`, a `whitened` one, the `commonest`
 action's share and a `return`. On training levels they also give blind play's threshold.

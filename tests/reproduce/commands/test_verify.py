@@ -16,6 +16,7 @@ from tests.support import ROOT, make
 def root(tmp_path):
     for folder in ("docs", "reproduce/recorded"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
+    shutil.copy(ROOT / "README.md", tmp_path)
     return tmp_path
 
 
@@ -50,11 +51,13 @@ def test_a_changed_measurement_is_named(root, capsys):
 
 
 @pytest.mark.slow
-def test_a_changed_figure_in_the_results_is_named(root, capsys):
-    page = root / "docs/results.md"
+def test_a_changed_figure_in_the_results_or_the_readme_is_named(root, capsys):
+    page, readme = root / "docs/results/pendulum.md", root / "README.md"
     page.write_text(page.read_text().replace("79.60", "97.60"))
+    readme.write_text(readme.read_text().replace("−277", "−278"))
     said = failure(verify.recompute, root, capsys)
-    assert re.search(r"results.md has .*?97.60.*? the measurements give .*?79.60", said)
+    assert re.search(r"pendulum.md has .*?97.60.*? the measurements give .*?79.60", said)
+    assert "README.md: '−278' is quoted from #distill-figure5, which has '-277 [" in said
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import re
 
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -9,7 +10,6 @@ from reproduce.commands.record import record
 from reproduce.measures import store
 from reproduce.model.request import Request
 from reproduce.output import report
-from reproduce.output.effects import reading, rows_of
 from reproduce.output.outcome import Outcome
 from reproduce.output.pages import anchor, small_png
 from reproduce.output.recorded import recorded_request
@@ -29,37 +29,35 @@ def test_the_report_shows_recorded_results_apart_and_needs_no_other_file(tmp_pat
     assert "Incomplete" not in page
     assert "may have changed" not in page
     assert '<b class="verdict supported">' in page
-    papers, _, ours = page.partition("<h2>Our controls</h2>")
-    assert "The student only relies on" in papers
-    assert "The released feature loss raises" in ours
+    assert "The student generalises" in page
+    anchors, links = set(re.findall(' id="(.+?)"', page)), re.findall(' href="(.+?)"', page)
+    within = {link for link in links if not link.startswith(("https:", "data:"))}
+    assert {"#pendulum", "#distill-figure5", "#departures"} <= within <= {f"#{a}" for a in anchors}
 
 
 def test_a_recorded_picture_is_drawn_only_where_the_docs_lack_it(tmp_path, monkeypatch):
-    shipped = (ROOT / "docs/results/effects.png").read_bytes()
-    assert report.recorded_picture("effects.png", pytest.fail) == report.embedded(shipped)
-    monkeypatch.setattr(report, "ROOT", tmp_path)
-    assert report.recorded_picture("effects.png", Figure) == report.embedded(small_png(Figure()))
-
-
-def test_an_effect_is_drawn_once_as_a_multiple_of_the_papers():
-    (target,) = select("table2", "distill")
+    (target,) = select("figure3", "cssc")
     outcome = Outcome(target, recorded_request(target), store.RECORDED)
-    groups = rows_of([outcome, outcome])
-    assert list(groups) == [
-        "Distillation paper: Atari, small agents",
-        "Distillation paper: Procgen, small agents",
-    ]
-    (row,) = groups["Distillation paper: Atari, small agents"].values()
-    assert reading(row) == "the opposite"
-    # Our students have 18.0% [14.0, 22.1] more pixels, and the paper's 55.7% fewer.
-    assert row.ratios == [pytest.approx((-0.323, -0.397, -0.251), abs=0.002)]
+    monkeypatch.setattr(outcome, "figure", Figure)
+    shipped = (ROOT / "docs/results/cssc-figure3.png").read_bytes()
+    assert report.picture(outcome) == report.embedded(shipped)
+    monkeypatch.setattr(report, "ROOT", tmp_path)
+    assert report.picture(outcome) == report.embedded(small_png(Figure()))
 
 
-def test_the_readme_is_short_and_soon_shows_a_picture():
-    text = re.sub("\\|| -+ ", " ", (ROOT / "README.md").read_text())
-    assert len(text.split()) < 1_000
-    assert len(text.partition("![")[0].split()) < 350
-    assert sum(file.stat().st_size for file in ROOT.glob("docs/results/*")) < 2.5e6
+def test_each_seeds_values_give_the_tables_mean():
+    values = pd.read_csv(ROOT / "docs/results/seeds/distill-figure5.csv")
+    student = values[values["label"] == "student, 24 levels"]
+    assert list(student["which"]) == list(range(1, 21))
+    page = (ROOT / "docs/results/pendulum.md").read_text()
+    assert re.search(rf"student, 24 levels +\| {student['value'].mean():.0f} \[", page)
+
+
+def test_the_readme_and_the_pages_of_results_stay_short():
+    text = re.sub(r"(?m)^\[.+\]: .*|\|| -+ ", " ", (ROOT / "README.md").read_text())
+    assert len(text.split()) < 800
+    assert all(len(page.read_text().split()) < 8_000 for page in ROOT.glob("docs/results/*.md"))
+    assert sum(file.stat().st_size for file in ROOT.glob("docs/results/**/*")) < 4e6
 
 
 def test_recording_copies_exactly_a_targets_measurements(tmp_path):
