@@ -15,6 +15,7 @@ from PIL import Image
 
 from analysis.output.text import csv_text
 from reproduce.model.request import Request
+from reproduce.model.table import Table
 from reproduce.model.target import PAPERS, Target
 from reproduce.output.outcome import Outcome
 from reproduce.output.render import TEMPLATE_FOLDER, render
@@ -91,6 +92,17 @@ class Section(NamedTuple):
         return f"small agents: {counts}" if outcome.is_small else counts
 
 
+def tally(outcomes: Outcomes) -> Table:
+    words, counts = ["supported", "inconclusive", "contradicted", "not tested"], defaultdict(list)
+    for outcome in outcomes.values():
+        row = PAPERS[outcome.target.paper], "small" if outcome.is_small else "the paper's size"
+        for verdict in outcome.verdicts:
+            if not verdict.claim.is_ours:
+                counts[row].append(verdict.word)
+    rows = [[*row, *map(found.count, words)] for row, found in counts.items()]
+    return Table("", ["claims of", "agents", *words], rows)
+
+
 @dataclass
 class Pages:
     """What the docs and the report each put on the same pages."""
@@ -111,7 +123,8 @@ class Pages:
             title = OURS.get(target.name.split("-")[0], PAPERS[target.paper])
             chapters[title].append(self.section(target))
         order = [PAPERS["distill"], PAPERS["cssc"], *OURS.values(), PAPERS["checks"]]
-        return render("results.md", chapters={t: chapters[t] for t in order}, sources=self.sources)
+        values = {"sources": self.sources, "tally": tally(self.sources["Recorded"])}
+        return render("results.md", chapters={title: chapters[title] for title in order}, **values)
 
     def study(self, name: str) -> str:
         targets = {target.key: target for target in TARGETS}

@@ -265,7 +265,7 @@ TARGETS = [
     Target(
         "checks",
         "learning",
-        "each pixel script learns a real game",
+        "does each pixel script learn a real game?",
         needs,
         tables,
         draw,
