@@ -149,7 +149,8 @@ SCALES = {
         ),
         ppo=MINI_PPO,
         few_levels=MINI_RAINBOW._replace(
-            games=("Bigfish", "Coinrun"), flags={**MINI_RAINBOW.flags, "num_levels": 10}
+            games=("Bigfish", "Coinrun", "Dodgeball"),
+            flags={**MINI_RAINBOW.flags, "num_levels": 10},
         ),
         components_mode="easy",
         feature_states=1_000,
