@@ -16,7 +16,6 @@ that level's expert's atom distributions on states from that level's buffer.
 import csv
 import fcntl
 import hashlib
-import itertools
 import json
 import math
 import os
@@ -65,6 +64,7 @@ class Args:
     # The population
     experts: tuple[Path, ...]  # run folders of c51_pendulum_madelon.py; a repetition gets a student
     levels: tuple[NonNegativeInt, ...] | None = None  # those to distil; by default all the experts'
+    own_levels: PositiveInt | None = None  # or else, the lowest N of each repetition's own levels
     mix_levels: bool = False  # a control: fill each batch from all levels, as a joint agent does
     seed: NonNegativeInt = 1  # seed of the students' randomness, together with their repetition
     total_timesteps: PositiveInt = 25_000  # agent steps that a student takes on each level
@@ -98,6 +98,8 @@ class Args:
         self.experts = tuple(folder.expanduser() for folder in self.experts)
         if self.levels is not None and not 0 < len(set(self.levels)) == len(self.levels):
             sys.exit(f"error: --levels takes distinct numbers, not {list(self.levels)}")
+        if self.levels and self.own_levels:
+            sys.exit("error: give --levels or --own-levels, not both")
         if self.total_timesteps % EPISODE or self.eval_frequency % EPISODE:
             sys.exit(f"error: --total-timesteps and --eval-frequency go in steps of {EPISODE}")
         require_an_update(self.total_timesteps, self)
@@ -220,12 +222,9 @@ def train(
 ) -> Path:
     """Train, or resume, the students. Returns their run folder."""
     experts, atoms, checksums = load_pendulum_experts(args.experts)  # By seed and level.
-    levels = args.levels or tuple(sorted({level for _, level in experts}))
-    agents = [Agent(seed, levels) for seed in sorted({seed for seed, _ in experts})]
-    for agent, level in itertools.product(agents, levels):
-        if (agent.seed, level) not in experts:
-            sys.exit(f"error: --experts has no expert for level {level} with seed {agent.seed}")
-    total_steps = args.total_timesteps * len(levels) * len(agents)
+    seeds = sorted({seed for seed, _ in experts})
+    agents = [Agent(seed, levels_to_distil(args, experts, seed)) for seed in seeds]
+    total_steps = args.total_timesteps * len(agents[0].levels) * len(agents)
     # A checkpoint has only one stack's buffers.
     schedule = f"a --stack-size below {len(agents)}" if len(agents) > args.stack_size else ""
     with Run(args, total_steps, schedule, experts=checksums) as run:
@@ -245,34 +244,34 @@ def train_students(
     run: "Run",
 ) -> None:
     """Algorithm 1 for one stack, whose students have each taken `step` steps."""
-    args, levels, matrices = run.args, agents[0].levels, matrices_by_turn(agents)
-    rngs = [np.random.default_rng([5, args.seed, x.seed, len(levels), *levels]) for x in agents]
+    args, turns, matrices = run.args, len(agents[0].levels), matrices_by_turn(agents)
+    rngs = [np.random.default_rng([5, args.seed, x.seed, turns, *x.levels]) for x in agents]
     network.initialise(rngs).to(run.device)
     optimizer = Adam(network.parameters(), args.learning_rate, eps=3.125e-4, fused=True)
     capacity = min(args.buffer_size, args.total_timesteps)
-    require_memory(4 * len(levels) * capacity * len(agents) * 30, "the replay", "--buffer-size")
-    replays = [StackedReplay(len(agents), capacity, width=30) for _ in levels]
+    require_memory(4 * turns * capacity * len(agents) * 30, "the replay", "--buffer-size")
+    replays = [StackedReplay(len(agents), capacity, width=30) for _ in range(turns)]
     named = {f"rng{i}": rng for i, rng in enumerate(rngs)}
     named |= {f"replay{i}": replay for i, replay in enumerate(replays)}  # type: ignore[misc]
     run.start(network=network, optimizer=optimizer, **named)
 
     def stack_experts(chosen: Sequence[int]) -> StackedC51:
-        weights = [experts[agent.seed, level] for level in chosen for agent in agents]
+        weights = [experts[agent.seed, agent.levels[turn]] for turn in chosen for agent in agents]
         stack = StackedC51(len(weights), atoms)
         stack.load_state_dict({key: torch.stack([x[key] for x in weights]) for key in weights[0]})
         return stack.to(run.device)
 
     if args.mix_levels:
-        teachers = [stack_experts(levels)]
-        draw_shape = (len(levels), math.ceil(args.batch_size / len(levels)))
+        teachers = [stack_experts(range(turns))]
+        draw_shape = (turns, math.ceil(args.batch_size / turns))
     else:
-        teachers = [stack_experts([level]) for level in levels]
+        teachers = [stack_experts([turn]) for turn in range(turns)]
         draw_shape = (1, args.batch_size)
 
-    while step < args.total_timesteps * len(levels):
-        if step and args.eval_frequency and step % (args.eval_frequency * len(levels)) == 0:
+    while step < args.total_timesteps * turns:
+        if step and args.eval_frequency and step % (args.eval_frequency * turns) == 0:
             evaluate_stack(network, agents, step, run)
-        turn, replay = step // EPISODE % len(levels), replays[step // EPISODE % len(levels)]
+        turn, replay = step // EPISODE % turns, replays[step // EPISODE % turns]
         most_updates = EPISODE // args.train_frequency + 1
         draws = iter(np.stack([rng.random((most_updates, *draw_shape)) for rng in rngs], 2))
         episode = Episode(matrices[turn], rngs, args.end_e)
@@ -300,6 +299,18 @@ def train_students(
             require_finite(losses.sum())
             run.log("losses", loss=losses, **metrics)
         run.end_iteration()
+
+
+def levels_to_distil(args: Args, experts: dict[tuple[int, int], Any], seed: int) -> tuple[int, ...]:
+    own = sorted(level for its_seed, level in experts if its_seed == seed)
+    if args.own_levels:
+        if len(own) < args.own_levels:
+            sys.exit(f"error: --experts has only {len(own)} levels with seed {seed}")
+        return tuple(own[: args.own_levels])
+    levels = args.levels or tuple(sorted({level for _, level in experts}))
+    if missing := [level for level in levels if level not in own]:
+        sys.exit(f"error: --experts has no expert for level {missing[0]} with seed {seed}")
+    return levels
 
 
 def mixed_batch(

@@ -74,7 +74,7 @@ def agent_count(run: Run) -> int:
 def task_count(run: Run) -> int:
     """Of each agent."""
     if run.script.domain == "pendulum":
-        return 1 if run.role == "expert" else len(run.levels)
+        return 1 if run.role == "expert" else vars(run.args).get("own_levels") or len(run.levels)
     return len(run.after or run.args.experts) if run.role == "student" else 1
 
 

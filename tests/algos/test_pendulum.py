@@ -238,6 +238,24 @@ def test_an_agent_does_not_depend_on_its_neighbours(tmp_path):
     assert min((together[a] - together[b]).abs().mean() for a in range(4) for b in range(a)) > 0.1
 
 
+def test_students_of_different_levels_learn_together_as_they_would_alone(tmp_path):
+    weights_of(tmp_path / "first", levels=(1, 2), seed=1)
+    weights_of(tmp_path / "second", levels=(9, 7, 8), seed=2)
+    both = tmp_path / "first", tmp_path / "second"
+
+    def students(name, experts, **flags):
+        short = {"total_timesteps": 400, "learning_starts": 100, "train_frequency": 20}
+        folder = distill.train(distill.Args(experts, run_dir=tmp_path / name, **short, **flags))
+        return load_file(folder / "model.safetensors")["w1"]
+
+    together, alone = students("both", both, own_levels=2), students("one", both[1:], levels=(7, 8))
+    torch.testing.assert_close(together[1:], alone, atol=1e-3, rtol=0)
+    with pytest.raises(SystemExit, match="has only 2 levels with seed 1"):
+        students("too many", both, own_levels=3)
+    with pytest.raises(SystemExit, match="no expert for level 7 with seed 1"):
+        students("all", both)
+
+
 def test_the_flags_change_what_is_learnt(tmp_path):
     flags = [
         {},

@@ -21,6 +21,7 @@ from reproduce.papers.distill.scales import PENDULUM
 from reproduce.papers.intervention import study
 
 SEEDS = {"smoke": 1, "quick": 1, "mini": 30, "core": 30, "paper": 30}
+BLOCK = 10  # Seeds whose students share a run, which costs far less than one at a time.
 FEW_LEVELS, MANY_LEVELS = 4, 12
 FIRST_LEVEL = 1_000  # The unseen levels are 100 to 199.
 WEIGHTS = (0.1, 0.3, 1)
@@ -60,24 +61,30 @@ def levels_of(seed: int) -> tuple[int, ...]:
     return tuple(range(first, first + MANY_LEVELS))
 
 
-def student(request: Request, seed: int, arm: Arm) -> Run:
+def experts(request: Request, seed: int) -> Run:
+    flags = shared(request, 50_000) | {"seed": seed, "eval_frequency": 0}
+    return Run.of(c51_pendulum_madelon.Args, levels=levels_of(seed), **flags)
+
+
+def students(request: Request, seeds: range, arm: Arm) -> Run:
     """All the arms of a seed share their experts. Those of few levels share their first weights."""
-    levels = levels_of(seed)
-    own: dict[str, Any] = {"seed": seed, "eval_frequency": 0}
-    experts = Run.of(c51_pendulum_madelon.Args, levels=levels, **shared(request, 50_000) | own)
-    own |= {**arm.flags, "levels": levels[: arm.levels]}
-    flags = shared(request, 25_000) | own
+    teachers = tuple(experts(request, seed) for seed in seeds)
+    flags = shared(request, 25_000) | {"eval_frequency": 0, "own_levels": arm.levels, **arm.flags}
     args_class = (arm.method or distill_pendulum_madelon).Args
     method = our_method(arm.method) if arm.method else None
-    return Run.of(args_class, (experts,), method=method, experts=EXPERTS, **flags)
+    return Run.of(args_class, teachers, method=method, experts=EXPERTS, **flags)
 
 
 def needs(request: Request) -> Iterator[Need]:
     options = {"unseen": PENDULUM[request.scale].unseen_levels}
-    for seed in request.seeds(SEEDS[request.scale]):
+    size = min(BLOCK, SEEDS[request.scale])
+    wanted = request.seeds(SEEDS[request.scale])
+    for first in sorted({seed - (seed - 1) % size for seed in wanted}):
+        block = range(first, first + size)
         for name, arm in ARMS.items():
-            job = Measurement(measures.pendulum_clustering, (student(request, seed, arm),), options)
-            yield Need(job, [seed], arm=name)
+            run = students(request, block, arm)
+            job = Measurement(measures.pendulum_clustering, (run,), options)
+            yield Need(job, [seed for seed in wanted if seed in block], arm=name)
 
 
 def secondary(arm: str, base: str, data: pd.DataFrame) -> list[Comparison]:

@@ -27,9 +27,11 @@ def test_the_arms_of_a_seed_share_their_experts_and_levels():
     runs = {need.labels["arm"]: need.measurement.after[0] for need in needs}
     design = pendulum.DESIGN
     assert len({run.name for run in runs.values()}) == len(pendulum.ARMS)
-    assert len({run.after[0].name for run in runs.values()}) == 1
-    assert runs.pop(design.more_levels).levels == list(range(1_072, 1_084))
-    assert {tuple(run.levels) for run in runs.values()} == {(1_072, 1_073, 1_074, 1_075)}
+    assert {tuple(need.seeds) for need in needs} == {(7,)}
+    assert len({tuple(each.name for each in run.after) for run in runs.values()}) == 1
+    assert runs[design.primary].after[6].levels == list(range(1_072, 1_084))
+    assert runs.pop(design.more_levels).args.own_levels == 12
+    assert {run.args.own_levels for run in runs.values()} == {4}
     primary, shuffled = (runs[arm].args for arm in (design.primary, design.shuffled))
     assert replace(primary, shuffle_actions=True) == shuffled != primary
 
@@ -69,7 +71,7 @@ def test_the_actions_that_count_as_one_are_just_those_with_one_effect():
 
 
 def test_an_edited_method_names_other_runs_but_still_finds_the_recorded_ones():
-    run = pendulum.student(Request("mini"), 1, pendulum.ARMS[pendulum.LASSO])
+    run = pendulum.students(Request("mini"), range(1, 2), pendulum.ARMS[pendulum.LASSO])
     script = our_method(pendulum_lasso)
     commented, edited = (
         replace(run, copy=replace(script, source=script.source + line))
