@@ -36,7 +36,7 @@ def quotes(page: str) -> list[Quote]:
 
 def quotable(recorded: Outcomes) -> dict[str, Sequence[Table]]:
     """By anchor, the tables that stand under it."""
-    tables: dict[str, Sequence[Table]] = {"audit": audit()}
+    tables: dict[str, Sequence[Table]] = {"audit-tables": audit()}
     for outcome in recorded.values():
         beside = [outcome.scope_table(), comparisons_table(outcome.verdicts)]
         tables[anchor(outcome.target)] = [*outcome.tables, *beside]

@@ -70,7 +70,8 @@ def test_every_printed_score_is_set_beside_blind_play():
     assert blind_audit.faults() == []
     summary = as_cells(blind_audit.summary_table())
     # Games × methods, for each split: 12 × 3, 8 × 2 and 16 × 3.
-    assert [row[2] for row in summary] == ["36", "36", "16", "16", "48", "48", "200"]
+    assert [row[2] for row in summary[:-2]] == ["36", "36", "16", "16", "48", "48", "200"]
+    assert [row[2:4] for row in summary[-2:]] == [["32", "17"], ["32", "30"]]  # Both plain PPOs.
     ppo = {(row[0], row[1]): row for row in as_cells(blind_audit.scores_table("Table 7"))}
     assert ppo["Bigfish", "test"][-1] == "all"
     assert ppo["Starpilot", "test"][-1] == ""

@@ -243,9 +243,9 @@ def test_the_recorded_bigfish_student_agrees_with_the_paper_that_it_does_not_gen
 def test_recorded_verdicts_say_when_the_papers_size_is_outside_our_interval():
     rows = comparisons_table(recorded("table3").verdicts).rows
     bigfish = next(row for row in rows if "Bigfish" in row[1])
-    assert bigfish[3:8] == ["+2.47", "+0.72 [-0.46, +1.89]", "5 seeds", "95%", "no"]
+    assert bigfish[3:7] == ["+2.47", "+0.72 [-0.46, +1.89]", "5 seeds", "no"]
     trend = comparisons_table([verdict_on("has a rising trend", recorded("table1"))]).rows[0]
-    assert trend[3:8] == ["+4.40", "+2.38 [+1.66, +3.10]", "20 seeds", "95%", "no"]
+    assert trend[3:7] == ["+4.40", "+2.38 [+1.66, +3.10]", "20 seeds", "no"]
 
 
 def test_the_smallest_budget_still_leaves_every_run_an_update():
