@@ -10,11 +10,12 @@ import torch
 import torch.nn.functional as F
 from sklearn.linear_model import LinearRegression
 
-from algos import ppo_cssc
+from algos import distill_gym, ppo_cssc
 from algos.distill_pendulum_madelon import LabelledBatch, StackedC51
 from algos.methods import (
     clustering,
     drac,
+    gym_lasso,
     pendulum_clustering,
     pendulum_cssc,
     pendulum_lasso,
@@ -111,6 +112,13 @@ def test_the_lasso_favours_few_inputs_only_along_its_own_axes():
     assert plain[1] > 30 and rotated[0] > 30
     plain.sum().backward()
     assert network.w1.grad.isfinite().all()
+
+
+def test_the_gymnasium_lasso_sums_the_length_of_each_inputs_weights():
+    network, args = distill_gym.MLPNetwork(3, 2), gym_lasso.Args(EXPERTS, lasso_coef=2)
+    weights = network.body[0].weight.data.zero_()
+    weights[:2, 0], weights[0, 2] = torch.tensor([3.0, 4]), 1
+    assert gym_lasso.auxiliary_loss(network, None, None, args)[0].item() == 2 * (5 + 1)
 
 
 def test_weight_decay_has_the_gradient_of_adams_and_spares_the_biases():

@@ -29,6 +29,7 @@ MARGIN = 1 / 3  # Of what more levels gain. A change within it counts as small.
 BLUE, RED, GREEN, BLACK, PINK, ORANGE, _ = style.COLOURS
 COLOURS = {PLAIN: BLACK, "clustering": RED, "shuffled": "0.55", "levels": BLUE, "CSSC": PINK}
 COLOURS |= {"lasso": GREEN, "overlay": GREEN, "": ORANGE}
+MARKERS = "o^svDPXp*<>d"  # Filled, so that they show on error bars.
 
 
 class Design(NamedTuple):
@@ -152,12 +153,13 @@ def tables(design: Design, request: Request, data: pd.DataFrame) -> list[Table]:
 def draw_arms(axes: Axes, data: pd.DataFrame) -> None:
     """A point for each arm that learnt, with 95% intervals both ways."""
     axes.axhline(0, color="0.6", lw=0.8)
-    for arm, marker in zip(present("arm", data), style.MARKERS, strict=False):
+    for arm, marker in zip(present("arm", data), MARKERS, strict=False):
         x, y = ours(by_seed(data, "share", arm, "train")), ours(change(data, "return", arm, "test"))
         if x and y and not gain(arm, data).untested:
             colour = next(COLOURS[kind] for kind in COLOURS if kind in arm)
             errors = y.high - y.mean, x.high - x.mean
-            axes.errorbar(x.mean, y.mean, *errors, color=colour, marker=marker, lw=1, label=arm)
+            axes.errorbar(x.mean, y.mean, *errors, color=colour, lw=1)
+            axes.plot(x.mean, y.mean, marker, color=colour, ms=7, label=arm)
     axes.set(xlabel="clustering share on training levels", xlim=(0, None))
     axes.set_ylabel("change in return on unseen levels")
     if axes.containers:
@@ -187,7 +189,7 @@ def target(
         partial(tables, design),
         lambda data: picture({"": data}),
         claims=[
-            *(replace(x, wording=f"{x.wording} ({agent})") for x in claims(design)),
+            *(replace(x, wording=f"For {agent}: {x.wording}") for x in claims(design)),
             *secondary,
         ],
         real_from="mini",
