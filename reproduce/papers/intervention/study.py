@@ -141,12 +141,14 @@ def tables(design: Design, request: Request, data: pd.DataFrame) -> list[Table]:
             rows.append([arm, *means, *(changes if is_compared else ["", ""])])
         shares[-1] += [ours(by_seed(data, x, arm, "train")) for x in ("whitened", "commonest")]
         returns[-1].append("above" if has_learnt(data, arm) else "NOT above")
-    columns = ["arm", "training levels", "unseen levels", "change, training", "change, unseen"]
-    also = ["whitened, training", "commonest action's share, training"]
+    columns = ["arm", "training levels", "unseen levels"]
+    of_returns = [*columns, "change, training", "change, unseen", "blind play"]
+    of_shares = [*columns, "rise, training", "rise, unseen"]
+    of_shares += ["whitened, training", "commonest action's share, training"]
     how = "mean [95% interval over seeds], and the change from the same seed's plain arm."
     return [
-        Table(f"Return: {how}", [*columns, "blind play"], returns, digits=design.digits),
-        Table(f"Clustering share: {how}", [*columns, *also], shares),
+        Table(f"Return: {how}", of_returns, returns, digits=design.digits),
+        Table(f"Clustering share: {how}", of_shares, shares),
     ]
 
 
