@@ -62,14 +62,16 @@ def levels_of(seed: int) -> tuple[int, ...]:
 
 
 def experts(request: Request, seed: int) -> Run:
-    flags = shared(request, 50_000) | {"seed": seed, "eval_frequency": 0}
+    flags = shared(request, 50_000)
+    flags |= {"seed": seed, "eval_frequency": 0}
     return Run.of(c51_pendulum_madelon.Args, levels=levels_of(seed), **flags)
 
 
 def students(request: Request, seeds: range, arm: Arm) -> Run:
     """All the arms of a seed share their experts. Those of few levels share their first weights."""
     teachers = tuple(experts(request, seed) for seed in seeds)
-    flags = shared(request, 25_000) | {"eval_frequency": 0, "own_levels": arm.levels, **arm.flags}
+    flags = shared(request, 25_000)
+    flags |= {"eval_frequency": 0, "own_levels": arm.levels, **arm.flags}
     args_class = (arm.method or distill_pendulum_madelon).Args
     method = our_method(arm.method) if arm.method else None
     return Run.of(args_class, teachers, method=method, experts=EXPERTS, **flags)
