@@ -121,7 +121,7 @@ def run_shell(block, monkeypatch):
 
 @pytest.mark.slow
 def test_the_walk_from_experts_to_a_student_and_its_scores(tmp_path, monkeypatch, capsys):
-    experts, student, importance, robustness = code_blocks("your-task.md", "sh")
+    experts, student, importance, robustness, lasso = code_blocks("your-task.md", "sh")
     (tmp_path / "algos").symlink_to(ROOT / "algos")
     monkeypatch.chdir(tmp_path)
     run_shell(replaced(experts, ("150000", "512 --final-episodes 2")), monkeypatch)
@@ -154,3 +154,7 @@ def test_the_walk_from_experts_to_a_student_and_its_scores(tmp_path, monkeypatch
     assert line in capsys.readouterr().out.splitlines()
     run("compare", "--baseline", "runs/expert1", "--candidate", "runs/student")
     assert f"| {tasks[0]} |" in " ".join(capsys.readouterr().out.split())
+
+    run_shell(replaced(lasso, ("25000", "520 --final-episodes 2"), ("50", "3")), monkeypatch)
+    assert list(result(tmp_path / "runs" / "lasso")["scores"]) == tasks
+    assert capsys.readouterr().out.count("agent: ") == 1
