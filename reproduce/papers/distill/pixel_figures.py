@@ -42,11 +42,19 @@ def marked(title: str, data: pd.DataFrame, game: str, *networks: str) -> str:
     return f"{title}\n{textwrap.fill(f'({reason})', 24)}" if reason else title
 
 
+def mean_over_levels(rows: pd.DataFrame) -> pd.DataFrame:
+    """A level keeps its return until another episode ends, which is rare where the agent fails."""
+    levels = rows.pivot_table("return", "step", ["seed", "task"]).ffill().dropna()
+    returns = levels.melt(value_name="return", ignore_index=False)
+    return returns.groupby(["seed", "step"])["return"].mean().reset_index()
+
+
 def curve_panel(axes: Axes, data: pd.DataFrame, game: str) -> None:
     for index, network in enumerate(NETWORKS):
         rows = where(by_task(data, "curves", "train"), game=game, network=network)
         if len(rows):
-            plots.curve(axes, rows.assign(step=rows["step"] / rows["tasks"]), network, index, index)
+            rows = mean_over_levels(rows.assign(step=rows["step"] / rows["tasks"]))
+            plots.curve(axes, rows, network, index, index)
     if not axes.lines:
         axes.text(0.5, 0.5, "no training episode ended", ha="center", transform=axes.transAxes)
     elif len(blind := runs.blind_play(data, game)):

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from analysis.runs.play import task_returns
@@ -16,6 +17,7 @@ from reproduce.output.screen import screen
 from reproduce.output.tables import as_cells
 from reproduce.output.verdicts import claims_table, comparisons_table, word
 from reproduce.papers.catalogue import require_games, select
+from reproduce.papers.distill.pixel_figures import mean_over_levels
 from reproduce.papers.distill.scales import ATARI, BIGFISH
 from reproduce.runner.wanted import in_turn
 from tests.reproduce.support import names, runs, runs_of, store_rows
@@ -197,6 +199,13 @@ def test_a_figure_marks_the_network_that_is_not_above_blind_play(tmp_path):
         "Pong: expert",
         "Pong: student (not above blind play: student)",
     ]
+
+
+def test_a_level_whose_episodes_seldom_end_counts_at_every_point_of_a_curve():
+    solved = pd.DataFrame({"task": "solved", "step": [1, 2, 3, 4, 5], "return": 10})
+    failed = pd.DataFrame({"task": "failed", "step": [2, 5], "return": [0, 2]})
+    curve = mean_over_levels(pd.concat([solved, failed]).assign(seed=1))
+    assert dict(zip(curve["step"], curve["return"], strict=True)) == {2: 5, 3: 5, 4: 5, 5: 6}
 
 
 def test_the_report_finds_a_study_of_only_some_of_a_scales_games(tmp_path):
