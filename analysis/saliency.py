@@ -194,7 +194,7 @@ def main(
     /,
     states: cli.StatesFile = None,
     task: cli.Task = None,
-    count: cli.Count = 1_000,
+    count: cli.Count = 64,
     stride: int = 1,
     cuda: cli.Cuda = True,
     script: cli.Script = None,
