@@ -41,7 +41,7 @@ COMMANDS = {
         "-m reproduce table2 --scale mini",
     ],
     "report": ["-m reproduce report --results empty", "-m reproduce report --scale mini"],
-    "export": [None, "-m reproduce export all.json.gz"],
+    "export": [None, "-m reproduce export again.json.gz"],
     "import": [None, "-m reproduce import all.json.gz --results imported"],
     "audit": ["-m reproduce audit", None],
     "verify": ["-m reproduce verify", None],
@@ -76,6 +76,7 @@ def write_scores(path, methods, games, seeds, steps):
 def prepare(folder):
     """The agents train only briefly, so their episodes are short."""
     shutil.copytree(RECORDED / "measurements", folder / "results" / "measurements")
+    python("-m reproduce export all.json.gz", folder)
     write_scores(folder / "small.csv", methods=2, games=2, seeds=3, steps=1)
     write_scores(folder / "large.csv", methods=8, games=16, seeds=10, steps=50)
     ppo = "-m algos.ppo_cssc --env-id starpilot --total-timesteps 128 --num-steps 2 --no-cuda"
