@@ -93,6 +93,18 @@ MINI_RAINBOW = Runs(
     final_episodes=512,
     evaluations=10,
 )
+MINI_ATARI = Runs(
+    games=(*ATARI, "SpaceInvaders"),
+    seeds=3,
+    steps=500_000,
+    flags={
+        **SMALL_RAINBOW,
+        "encoder": "pooled",
+        "learning_rate": 1e-3,
+        "target_network_frequency": 1_000,
+        "max_episode_steps": 27_000,
+    },
+)
 MINI_PPO = Runs(
     games=("Starpilot", "Chaser"),
     seeds=3,
@@ -140,13 +152,7 @@ SCALES = {
     "mini": Scale(
         easy=MINI_RAINBOW,
         hard=MINI_RAINBOW._replace(seeds=4),
-        atari=Runs(
-            games=(*ATARI, "SpaceInvaders"),
-            seeds=3,
-            steps=500_000,
-            flags=SMALL_RAINBOW | {"max_episode_steps": 27_000},
-            precision="bfloat16",
-        ),
+        atari=MINI_ATARI,
         ppo=MINI_PPO,
         few_levels=MINI_RAINBOW._replace(
             games=("Bigfish", "Coinrun", "Dodgeball"),

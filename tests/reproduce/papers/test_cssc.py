@@ -79,7 +79,7 @@ def test_a_test_score_is_labelled_by_blind_play_on_unseen_levels(test, labels, h
 
 
 def test_mini_trains_small_agents_on_the_papers_levels():
-    easy, hard, atari = ("pooled", 200), ("pooled", 500), ("small", 0)
+    easy, hard, atari = ("pooled", 200), ("pooled", 500), ("pooled", 0)
     for target in select("all", "cssc"):
         declared = runs_of([target], MINI)
         if target.name != "controls-shuffled":
