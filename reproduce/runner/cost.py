@@ -106,6 +106,9 @@ def step_key(run: Run) -> str:
 
 def training_work(run: Run) -> dict[str, float]:
     steps = total_steps(run)
+    if pixel_run(run) and is_atari(str(run.env_id)) and encoder_of(run) in SMALL_ENCODERS:
+        # The small encoders are timed on Procgen, whose steps cost far less than the emulator's.
+        return {step_key(run): steps, "blind atari": steps}
     if run.script.domain != "pendulum":
         return {step_key(run): steps}
     # The first agent of a stack bears the cost of each call.

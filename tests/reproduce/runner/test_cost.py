@@ -82,3 +82,10 @@ def test_a_plan_changes_no_file_of_an_earlier_release(tmp_path, capsys):
     main([*words, "--results", str(tmp_path)])
     assert "Nothing is left to run" in capsys.readouterr().out
     assert files() == before
+
+
+def test_a_small_network_on_atari_also_pays_for_the_emulator(tmp_path):
+    run = runs("table8", "cssc", scale="mini")[0]
+    rates = {"rainbow_cssc pooled": 0.002, "blind atari": 0.001, "start": 7}
+    write_rates(tmp_path / "speed-cpu.json", "a core", rates)
+    assert estimate(run, load_speeds(tmp_path, cuda=False)).seconds == pytest.approx(1_507)
