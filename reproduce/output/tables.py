@@ -69,7 +69,8 @@ def values_behind(table: Table) -> pd.DataFrame:
     """A row for each seed, or other unit, of each mean. The table's rows count from 1."""
     rows = []
     for number, cells in enumerate(table.rows, 1):
-        label = ", ".join(map(str, takewhile(lambda cell: isinstance(cell, str | int), cells)))
+        names = takewhile(lambda cell: isinstance(cell, str | int), cells)
+        label = ", ".join(str(name) for name in names if name != "")
         for column, cell in zip(table.columns, cells, strict=False):
             if isinstance(cell, Sample):
                 unit = cell.values.index.name or "unit"
