@@ -106,27 +106,38 @@ def gain(game: str, base: float, cssc: float) -> float:
     return 100 * (cssc - base) / max(up_to_human, base - random)
 
 
+def gains_panel(axes: Axes, data: pd.DataFrame) -> None:
+    """A row for each Atari game. It has no bar if an arm is not above blind play."""
+    base, cssc = (raw(data, ATARI, Arm("train", method)) for method in BIGRAM)
+    means = {str(g): gain(str(g), base[g].mean(), cssc[g].mean()) for g in base if g in cssc}
+    names = []
+    for row, game in enumerate(sorted(means, key=means.__getitem__)):
+        reason = ATARI.why_untested(data, BIGRAM, [game])
+        names.append(f"{game} ({reason})" if reason else game)
+        if not reason:
+            axes.barh(row, means[game], color="0.7", label="Atari, ours")
+            seeds = base[game].combine(cssc[game], partial(gain, game))
+            axes.plot(seeds, [row] * len(seeds), "k.", label="Atari, each of our seeds")
+        if game in published.games(published.ATARI):
+            papers = gain(game, *(published.ATARI[game, "train", m].mean for m in BIGRAM))
+            axes.plot(papers, row, "rx", label="Atari, from the paper's Table 8")
+    axes.axvline(0, color="black", lw=0.8)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(title="Rainbow on Atari", xlabel="gain from bigram CSSC (%)")
+    if max(map(abs, axes.get_xlim())) > 100:
+        axes.set_xscale("symlog", linthresh=100)
+        axes.xaxis.set_major_formatter("{x:.4g}")
+        axes.set_xlabel("gain from bigram CSSC (%; logarithmic past 100)")
+    if not names:
+        say_not_run(axes)
+
+
 def draw_figure5(data: pd.DataFrame) -> Figure:
-    base, cssc = (raw(data, ATARI, Arm("train", method)).mean() for method in BIGRAM)
-    gains = pd.Series(
-        {g: gain(g, base[g], cssc[g]) for g in base.index if g in cssc}, dtype=float
-    ).sort_values()
-    figure, (left, right) = style.panels(2, 2, 4.8, max(3.6, 0.19 * len(gains)))
+    atari_games = present("game", where(data, suite=ATARI.name))
+    figure, (left, right) = style.panels(2, 2, 4.8, max(3.6, 0.19 * len(atari_games)))
     curve_panel(left, where(data, suite=PPO.name), ALL, SPLITS, PPO)
     left.set_title("PPO, easy mode")
-    paper = {
-        game: gain(game, *(published.ATARI[game, "train", m].mean for m in BIGRAM))
-        for game in published.games(published.ATARI)
-        if game in gains
-    }
-    right.barh(gains.index, gains, color="0.6", label="Atari, ours")
-    right.plot(list(paper.values()), list(paper), "kx", label="Atari, from the paper's Table 8")
-    right.axvline(0, color="black", lw=0.8)
-    right.set_xscale("symlog", linthresh=100)
-    right.set(title="Rainbow on Atari", xlabel="gain from bigram CSSC (%; logarithmic past 100)")
-    right.xaxis.set_major_formatter("{x:.4g}")
-    if gains.empty:
-        say_not_run(right)
+    gains_panel(right, data)
     style.legend(figure, [left, right], columns=4)
     return figure
 
@@ -169,6 +180,7 @@ TARGETS = [
             PPO.needs(curves_of, ALL, request), ATARI.needs(scores_of, BIGRAM, request)
         ),
         figure=draw_figure5,
+        draws_blind_play=True,
     ),
     components(6, "Bigfish"),
     components(9, "Dodgeball"),

@@ -220,6 +220,15 @@ def test_a_game_that_table_8_lacks_is_played_at_mini_with_no_published_figure(tm
     assert [row[2] for row in across.rows] == ["", ""]
 
 
+@pytest.mark.parametrize(("base", "bars"), [(1, []), (2, [100 * 3 / (30.5 - 1.7)])])
+def test_figure_5_draws_a_gain_only_if_both_arms_are_above_blind_play(base, bars, tmp_path):
+    (target,) = select("figure5", "cssc")
+    outcome = made_up(target, Request.parse("mini", "breakout"), tmp_path, [base, 5], [0, 0])
+    panel = target.figure(outcome.data).axes[1]
+    assert [bar.get_width() for bar in panel.patches] == pytest.approx(bars, rel=0.02)
+    assert ("not above blind play" in panel.get_yticklabels()[0].get_text()) == (not bars)
+
+
 def as_if_stopped(target, results):
     """A recorded target, had each of its runs been resumed once."""
     request = recorded_request(target)
