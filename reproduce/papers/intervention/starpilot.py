@@ -57,18 +57,18 @@ def ppo(request: Request, steps: int, module: ModuleType, **flags: Any) -> Run:
 
 # Students
 
-STUDENT_LEVELS = 4
+STUDENT_LEVELS = 2
 STUDENT_DESIGN = study.Design(
-    primary="clustering, weight 0.3",
-    shuffled="shuffled actions, weight 0.3",
+    primary="clustering, weight 3",
+    shuffled="shuffled actions, weight 3",
     more_levels=MORE_LEVELS,
 )
 STUDENT_ARMS: dict[str, dict[str, Any]] = {
     study.PLAIN: {},
     MORE_LEVELS: {"num_levels": MANY_LEVELS},
-    "clustering, weight 0.1": {"clustering_coef": 0.1},
     "clustering, weight 0.3": {"clustering_coef": 0.3},
-    "shuffled actions, weight 0.3": {"clustering_coef": 0.3, "shuffle_actions": True},
+    "clustering, weight 3": {"clustering_coef": 3.0},
+    "shuffled actions, weight 3": {"clustering_coef": 3.0, "shuffle_actions": True},
     "random overlay": {"overlay": 0.5},
 }
 

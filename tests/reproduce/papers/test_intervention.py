@@ -39,7 +39,7 @@ def test_the_arms_of_a_seed_share_their_experts_and_levels():
 @pytest.mark.parametrize(
     ("needs", "design", "few"),
     [
-        (starpilot.student_needs, starpilot.STUDENT_DESIGN, 4),
+        (starpilot.student_needs, starpilot.STUDENT_DESIGN, 2),
         (starpilot.ppo_needs, starpilot.PPO_DESIGN, 16),
     ],
 )
