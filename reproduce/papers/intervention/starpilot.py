@@ -95,7 +95,7 @@ def student(request: Request, seed: int, arm: str) -> Run:
 
 # PPO
 
-PPO_LEVELS = 16
+PPO_LEVELS = 8
 PPO_DESIGN = study.Design(primary="clustering, weight 0.1", more_levels=MORE_LEVELS)
 PPO_ARMS: dict[str, tuple[ModuleType, dict[str, Any]]] = {
     study.PLAIN: (ppo_cssc, {}),

@@ -40,7 +40,7 @@ def test_the_arms_of_a_seed_share_their_experts_and_levels():
     ("needs", "design", "few"),
     [
         (starpilot.student_needs, starpilot.STUDENT_DESIGN, 2),
-        (starpilot.ppo_needs, starpilot.PPO_DESIGN, 16),
+        (starpilot.ppo_needs, starpilot.PPO_DESIGN, 8),
     ],
 )
 def test_on_starpilot_a_seeds_arms_share_levels_that_are_its_own_and_never_unseen(
