@@ -38,7 +38,7 @@ def papers(part: Comparison) -> str:
         if part.strength != 1 and not part.untested:
             texts.append(f"scaled {part.expected:{spec}}")
     if part.margin is not None:
-        texts.append(f"margin {'-' if part.one_sided else '±'}{part.margin:g}")
+        texts.append(f"margin {'-' if part.one_sided else '±'}{part.margin:.3g}")
     return ", ".join(texts)
 
 
