@@ -9,14 +9,14 @@ Targets
   reproduce-sensitivity                 the pendulum under each choice that its paper leaves open
   reproduce-released                    the pendulum with its authors' released settings
   reproduce-intervention                our own test of whether clustering makes an agent generalise
-  reproduce-drac                        PPO with DrAC, a baseline for your own method
+  reproduce-drac, reproduce-laptop      baselines for your own method: DrAC, and a laptop's PPO
   verify                                check the recorded results, in a few minutes
   doctor                                check this machine and its GPU, and print each script's speed
   export FILE=…, import FILE=…          move measurements between results folders
   list                                  every target
   plan TARGET=table2                    a target's jobs, their cost, and what each claim could show
   plan TARGET=table2 HOURS=48           the games and seeds that fit in that time
-  plan TARGET="sweep mine.py"           a sweep's jobs and their cost; it also has SCALE=standard
+  plan TARGET="sweep mine.py"           a sweep's jobs and their cost; also SCALE=laptop or standard
   report                                one HTML page from the measurements that exist
   audit                                 check the papers' arithmetic, and their scores against blind play
   test, test-all                        the quick tests; those, and then the slow ones

@@ -78,7 +78,8 @@ class Args:
     norm_reward: bool = False  # scale rewards as OpenAI does; the paper doesn't, and scores lower
 
     # Learning
-    encoder: Literal["impala", "nature", "pooled", "small"] = "impala"  # pooled suits a laptop
+    encoder: Literal["impala", "nature", "averaged", "pooled", "small"] = "impala"
+    """the convolutions; averaged learns the most in a laptop's time"""
     learning_rate: PositiveFloat = 5e-4  # Adam's step size
     anneal_lr: bool = False  # lower the step size in a straight line, to 0 at the end
     num_minibatches: PositiveInt = 8  # minibatches that a rollout is cut into
@@ -175,9 +176,30 @@ def pooled_encoder(channels: int) -> Encoder:
     return Encoder(first, relu, second, pool, relu, third, pool, relu, nn.Flatten())
 
 
+def averaged_encoder(channels: int) -> Encoder:
+    """Ends in an average over positions, as Impoola does (Trumpp et al., 2025).
+
+    In our pilots on StarPilot, that gave higher scores on unseen levels than flattening.
+    """
+    first = nn.Conv2d(channels, 16, 3, stride=2, padding=1)
+    second = nn.Conv2d(16, 32, 3, padding=1)
+    blocks = ResidualBlock(32), ResidualBlock(32)
+    relu, pool, average = nn.ReLU(inplace=True), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1)
+    layers = first, pool, relu, second, pool, blocks[0], pool, blocks[1], relu, average
+    for layer in (first, second, *(block[1] for block in blocks)):
+        nn.init.kaiming_normal_(layer.get_parameter("weight"), nonlinearity="relu")
+        nn.init.zeros_(layer.get_parameter("bias"))
+    for block in blocks:  # Each starts out close to changing nothing.
+        block[3].get_parameter("weight").data /= 2
+        nn.init.zeros_(block[3].get_parameter("bias"))
+    return Encoder(*layers, nn.Flatten())
+
+
 def build_encoder(name: str, channels: int) -> Encoder:
     if name == "impala":
         return impala_encoder(channels)
+    if name == "averaged":
+        return averaged_encoder(channels)
     if name == "pooled":
         return pooled_encoder(channels)
     return nature_encoder(channels, width=32 if name == "nature" else 16)
@@ -193,8 +215,8 @@ class PPONetwork(nn.Module):
         self.actor = nn.Linear(256, actions)
         self.critic = nn.Linear(256, 1)
 
-        # As OpenAI's baseline, except that the pooled encoder sets its own weights.
-        encoder_layers = [] if encoder == "pooled" else self.encoder.modules()
+        # As OpenAI's baseline, except that two encoders set their own weights.
+        encoder_layers = [] if encoder in ("averaged", "pooled") else self.encoder.modules()
         for layer in (*encoder_layers, self.hidden, self.actor, self.critic):
             if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
                 nn.init.xavier_uniform_(layer.weight)
@@ -331,7 +353,7 @@ def train(
         if run.finished:
             return run.dir
         flush_to_zero(run)
-        if args.encoder in ("pooled", "small"):
+        if args.encoder in ("averaged", "pooled", "small"):
             use_one_thread(run)
         # EnvPool can't save its state, so a resumed run starts new episodes, from new seeds.
         envs = ProcgenEnvs(args, args.num_envs, seed=[args.seed, run.step])

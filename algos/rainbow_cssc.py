@@ -95,7 +95,7 @@ class Args:
     shuffle_behaviours: bool = False  # a control: deal the behaviours to the states at random
 
     # Rainbow
-    encoder: ByGame[Literal["impala", "nature", "pooled", "small"]] = None
+    encoder: ByGame[Literal["impala", "nature", "averaged", "pooled", "small"]] = None
     """the convolutions (Procgen impala, Atari nature); pooled suits a laptop"""
     learning_rate: ByGame[PositiveFloat] = None  # Adam's step size (Procgen 2.5e-4, Atari 6.25e-5)
     batch_size: ByGame[Annotated[int, Field(gt=0, le=16_384)]] = None
@@ -225,9 +225,30 @@ def pooled_encoder(channels: int) -> Encoder:
     return Encoder(first, relu, second, pool, relu, third, pool, relu, nn.Flatten())
 
 
+def averaged_encoder(channels: int) -> Encoder:
+    """Ends in an average over positions, as Impoola does (Trumpp et al., 2025).
+
+    In our pilots on StarPilot, that gave higher scores on unseen levels than flattening.
+    """
+    first = nn.Conv2d(channels, 16, 3, stride=2, padding=1)
+    second = nn.Conv2d(16, 32, 3, padding=1)
+    blocks = ResidualBlock(32), ResidualBlock(32)
+    relu, pool, average = nn.ReLU(inplace=True), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1)
+    layers = first, pool, relu, second, pool, blocks[0], pool, blocks[1], relu, average
+    for layer in (first, second, *(block[1] for block in blocks)):
+        nn.init.kaiming_normal_(layer.get_parameter("weight"), nonlinearity="relu")
+        nn.init.zeros_(layer.get_parameter("bias"))
+    for block in blocks:  # Each starts out close to changing nothing.
+        block[3].get_parameter("weight").data /= 2
+        nn.init.zeros_(block[3].get_parameter("bias"))
+    return Encoder(*layers, nn.Flatten())
+
+
 def build_encoder(name: str, channels: int) -> Encoder:
     if name == "impala":
         return impala_encoder(channels)
+    if name == "averaged":
+        return averaged_encoder(channels)
     if name == "pooled":
         return pooled_encoder(channels)
     return nature_encoder(channels, width=32 if name == "nature" else 16)
@@ -271,7 +292,7 @@ class RainbowNetwork(nn.Module):
         self.register_buffer("support", torch.linspace(*atoms), persistent=False)
         self.encoder = build_encoder(encoder, shape[0])
         size = self.encoder(torch.zeros(1, *shape)).shape[1]
-        hidden = {"pooled": 128, "small": 256}.get(encoder, 512)
+        hidden = {"averaged": 256, "pooled": 128, "small": 256}.get(encoder, 512)
 
         def head(outputs: int) -> nn.Sequential:
             return nn.Sequential(NoisyLinear(size, hidden), nn.ReLU(), NoisyLinear(hidden, outputs))
@@ -431,7 +452,7 @@ def train(
         if run.finished:
             return run.dir
         flush_to_zero(run)
-        if args.encoder in ("pooled", "small"):
+        if args.encoder in ("averaged", "pooled", "small"):
             use_one_thread(run)
         task = rainbow_task(args)
         # EnvPool can't save its state, so a resumed run starts new episodes, from new seeds.

@@ -40,7 +40,7 @@ class Args(ppo.Args):
     num_steps: Annotated[int, Field(gt=0, le=100_000)] = 640  # steps of each game in a rollout
     num_minibatches: ppo.PositiveInt = 320  # minibatches that a rollout is cut into
     update_epochs: Annotated[int, Field(gt=0, le=1_000)] = 10  # passes over each rollout
-    encoder: Literal["impala", "nature", "pooled", "small"] = "pooled"  # the student's own
+    encoder: Literal["impala", "nature", "averaged", "pooled", "small"] = "pooled"  # the student's
     learning_rate: ppo.PositiveFloat = 1e-3  # Adam's step size
     exp_name: str = "pixel_student"  # goes into the default run folder's name
 
@@ -124,7 +124,7 @@ def train(args: Args, build_network: Callable = ppo.build_network) -> Path:
         if run.finished:
             return run.dir
         ppo.flush_to_zero(run)
-        if args.encoder in ("pooled", "small"):
+        if args.encoder in ("averaged", "pooled", "small"):
             ppo.use_one_thread(run)
         envs = ppo.ProcgenEnvs(args, args.num_envs, seed=[args.seed, run.step])
         rng = np.random.default_rng([args.seed, 1, 1])

@@ -26,7 +26,7 @@ class Options:
     seeds: str = ""
     """how many seeds, or which, such as 4-5; by default the scale's, or else 3"""
     scale: str = ""
-    """take the games, seeds and settings of one of our scales, or standard for OpenAI's"""
+    """take the games, seeds and settings of one of our scales; for PPO, also laptop or standard"""
     budget: str = ""
     """the fraction of the scale's steps to train for"""
     recorded: bool = True

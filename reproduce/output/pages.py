@@ -35,6 +35,7 @@ STUDIES = (  # Each is written in templates/studies/.
     "cssc-rainbow",
     "cssc-ppo",
     "cssc-shuffled",
+    "baselines",
     "audit",
     "settings",
     "checks",

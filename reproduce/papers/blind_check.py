@@ -24,9 +24,9 @@ from reproduce.model.table import Table, ours
 from reproduce.model.target import Need, runs_of
 
 # For each kind of task, the episodes at the scales that play fewer than the full number.
-EPISODES = {"smoke": 2, "quick": 64, "mini": 256}
+EPISODES = {"smoke": 2, "quick": 64, "mini": 256, "laptop": 256}
 # A level has little to vary, and a key that is held often plays an Atari game to its time limit.
-LEVEL_EPISODES = {"smoke": 2, "quick": 8, "mini": 16}
+LEVEL_EPISODES = {"smoke": 2, "quick": 8, "mini": 16, "laptop": 16}
 ATARI_EPISODES = {"smoke": 2, "quick": 8}
 THRESHOLD = "bar"  # The column of a stored measurement that holds the score to exceed.
 

@@ -16,7 +16,7 @@ from reproduce.measures.store import RECORDED
 from reproduce.model.jobs import Job, Measurement, Run
 from reproduce.model.scripts import SCRIPTS
 
-SMALL_ENCODERS = ("pooled", "small")
+SMALL_ENCODERS = ("averaged", "pooled", "small")
 EPISODE_STEPS = 300  # Assumed for evaluation; it differs between games and agents.
 LOG_READERS = (logs.curves, logs.scores, logs.pooled_curves, logs.last_episodes)
 PROCESS_BYTES = 1.5 * 2**30  # Python, PyTorch, EnvPool and a batch.

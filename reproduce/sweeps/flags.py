@@ -118,8 +118,8 @@ def suite_of(script: Script, scale: Request, env_id: str = "") -> Suite:
     """Without a game, the one that has the default games and seeds."""
     if script.original == "ppo_cssc":
         return PPO
-    if scale.scale == "standard":
-        stop(f"--scale standard is for ppo_cssc and its methods, unlike {script.file.name}")
+    if scale.scale in ("laptop", "standard"):
+        stop(f"--scale {scale.scale} is for ppo_cssc and its methods, unlike {script.file.name}")
     if script.original != "rainbow_cssc":
         stop(f"--scale is for ppo_cssc, rainbow_cssc and their methods, unlike {script.file.name}")
     return {suite.suffix: suite for suite in (HARD, ATARI)}.get(mode_of(env_id), EASY)

@@ -110,12 +110,13 @@ def cells_of(
     for combination in itertools.product(*values.values()):
         typed, runs = dict(zip(values, combination, strict=True)), []
         for seed in seeds:
-            words = list(itertools.chain(*combination))
+            words, precision = list(itertools.chain(*combination)), "float32"
             if scale:
                 game = resolve_env_id(typed["env_id"][1])
                 words += flags.scale_words(entry.script, scale, game, seed, values)
+                precision = flags.suite_of(entry.script, scale, game).row(scale).precision
             run = checked(entry.script, tuple(words))
-            runs.append(replace(run, args=replace(run.args, seed=seed)))
+            runs.append(replace(run, args=replace(run.args, seed=seed), precision=precision))
         method = ", ".join(filter(None, [title, *label(runs[0], shown)]))
         if "exp_name" in vars(runs[0].args).keys() - values.keys():
             runs = [replace(run, args=replace(run.args, exp_name=method)) for run in runs]

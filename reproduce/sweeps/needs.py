@@ -40,7 +40,7 @@ def folder_of(job: Measurement, results: Path, recorded: Path | None) -> Path:
 def match_precision(
     cells: list[Cell], results: Path, recorded: Path | None, has_bfloat16: bool
 ) -> list[Cell]:
-    """A scale's runs may have been trained in bfloat16. New runs of that game and seed follow."""
+    """New runs follow the others of their game and seed. The first follow the scale."""
 
     def is_trained(run: Run) -> bool:
         job = scores_of(run)
@@ -52,8 +52,10 @@ def match_precision(
     runs = [run for cell in cells for run in cell.runs if "full_bfloat16" in run.script.defaults]
     new = [run for run in runs if not is_trained(run)]
     lower = {run for run in new if is_trained(run_in_bfloat16(run))}
-    followed = {repetition(run) for run in lower if has_bfloat16}
-    lower |= {x for x in new if repetition(x) in followed and not x.folder(results).exists()}
+    begun = {run for run in runs if run.folder(results).exists()} | set(runs).difference(new)
+    stated = {repetition(run) for run in new if run.precision == "bfloat16"}
+    wanted = set(map(repetition, lower)) | (stated - set(map(repetition, begun)))
+    lower |= {run for run in new if has_bfloat16 and repetition(run) in wanted and run not in begun}
     return [
         cell._replace(runs=[run_in_bfloat16(run) if run in lower else run for run in cell.runs])
         for cell in cells

@@ -14,7 +14,7 @@ from analysis.states import pendulum_states
 from reproduce.commands.doctor.trial import EARLY, SMALL, short_run, steps_per_second
 from reproduce.model.jobs import Run
 from reproduce.model.request import Request
-from reproduce.papers.cssc.runs import EASY, PPO
+from reproduce.papers.cssc.runs import EASY, LAPTOP, PPO
 from reproduce.runner.cost import network_key, step_key
 from tests.benchmarks.timing import quietly, seconds
 from tests.support import task
@@ -54,9 +54,14 @@ def _pixel_runs(folder, cuda):
     rollout = {} if cuda else {"num_steps": 32, "num_minibatches": 1}
     for encoder in ("impala", "small"):
         yield Run(ppo_cssc.Args(BIGFISH, encoder=encoder, eval_frequency=0, **rollout))
-    for suite in (EASY, PPO):
-        pooled = suite.train(Request("mini"), "StarpilotEasy-v0", "bigram", 1)
-        yield Run(replace(pooled.args, eval_frequency=0))
+    for suite, encoder in [
+        (EASY, "pooled"),
+        (EASY, "averaged"),
+        (PPO, "pooled"),
+        (LAPTOP, "averaged"),
+    ]:
+        small = suite.train(Request("mini"), "StarpilotEasy-v0", "bigram", 1)
+        yield Run(replace(small.args, encoder=encoder, eval_frequency=0))
 
 
 def on_pixels(folder, cuda):

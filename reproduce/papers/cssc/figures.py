@@ -70,18 +70,19 @@ def curve_panel(
     axes.set(xlabel="agent steps", ylabel="mean normalised score" if suite else "return")
 
 
+def draw_games(methods: Sequence[str], splits: Sequence[str], data: pd.DataFrame) -> Figure:
+    figure, axes = style.panels(len(present("game", data)), 4, 2.8, 2.4)
+    for panel, game in zip(axes, present("game", data), strict=True):
+        curve_panel(panel, where(data, game=game), methods, splits)
+        panel.set_title(game)
+    style.legend(figure, axes, columns=len(methods) * len(splits))
+    return figure
+
+
 def by_game(
     number: int, title: str, suite: Suite, methods: Sequence[str], splits: Sequence[str]
 ) -> Target:
-    def draw(data: pd.DataFrame) -> Figure:
-        figure, axes = style.panels(len(present("game", data)), 4, 2.8, 2.4)
-        for panel, game in zip(axes, present("game", data), strict=True):
-            curve_panel(panel, where(data, game=game), methods, splits)
-            panel.set_title(game)
-        style.legend(figure, axes, columns=len(methods) * len(splits))
-        return figure
-
-    needs = partial(suite.needs, curves_of, methods)
+    needs, draw = partial(suite.needs, curves_of, methods), partial(draw_games, methods, splits)
     return runs.target(f"figure{number}", title, needs, figure=draw)
 
 

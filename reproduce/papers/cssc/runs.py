@@ -38,7 +38,7 @@ def curves_of(run: Run) -> Measurement:
 class Suite:
     """One agent on one set of games. The seeds, steps and warm-up are the paper's."""
 
-    name: str  # That of its column in `Scale`, which both kinds of PPO share.
+    name: str  # That of its column in `Scale`, except that OpenAI's PPO shares the paper's.
     agent: str
     paper: published.Scores
     suffix: str
@@ -53,7 +53,7 @@ class Suite:
         return f"{self.agent}, {mode}"
 
     def row(self, request: Request) -> Runs:
-        row: Runs = getattr(SCALES[request.scale], "ppo" if self.scaled_rewards else self.name)
+        row: Runs = getattr(SCALES[request.scale], "ppo" if self.name == "openai" else self.name)
         return row
 
     def env_ids(self, games: Iterable[str]) -> list[str]:
@@ -102,6 +102,7 @@ HARD = Suite("hard", "Rainbow", published.HARD, "Hard-v0", paper_seeds=3, steps=
 ATARI = Suite("atari", "Rainbow", published.ATARI, "-v5", 1, steps=50_000_000, warm_up=80_000)
 PPO = Suite("ppo", "PPO", published.PPO, "Easy-v0", paper_seeds=3)
 OPENAI_PPO = Suite("openai", "PPO", published.OPENAI_PPO, "Easy-v0", 3, scaled_rewards=True)
+LAPTOP = Suite("laptop", "PPO", published.OPENAI_PPO, "Easy-v0", 3, scaled_rewards=True)
 FEW_LEVELS = Suite("few_levels", "Rainbow", published.EASY, "Easy-v0", paper_seeds=1)
 # A seed's arms share levels that no other seed has.
 SHUFFLED = Suite("shuffled", "Rainbow", published.EASY, "Easy-v0", 1, paired=True)

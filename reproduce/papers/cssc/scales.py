@@ -50,12 +50,34 @@ TEN_LEVELS = Runs(
     precision="bfloat16",
 )
 
+# The best of our pilots, which are in docs/results/baselines.md.
+LAPTOP_PPO = Runs(
+    games=("Starpilot", "Bossfight", "Fruitbot"),
+    seeds=3,
+    steps=3_000_000,
+    flags={
+        "encoder": "averaged",
+        "norm_reward": True,
+        "num_steps": 128,
+        "gamma": 0.99,
+        "learning_rate": 1.5e-3,
+        "anneal_lr": True,
+        "num_minibatches": 16,
+        "update_epochs": 2,
+        "ent_coef": 0.005,
+    },
+    final_episodes=512,
+    evaluations=10,
+    precision="bfloat16",
+)
+
 
 class Scale(NamedTuple):
     easy: Runs = Runs()  # Rainbow, as are the next two.
     hard: Runs = Runs()
     atari: Runs = Runs()
     ppo: Runs = Runs()
+    laptop: Runs = LAPTOP_PPO  # The baseline that we record for sweeps at that scale.
     shuffled: Runs = TEN_LEVELS  # Our control.
     few_levels: Runs = Runs(games=())  # Figures 6 and 9 to 11 train these games in this way.
     components_mode: str = "hard"  # That of those figures' other games.
@@ -72,6 +94,8 @@ PROCGEN, ATARI = ("Bigfish", "Starpilot"), ("Pong", "Breakout")
 SMOKE_REPLAY = {"batch_size": 16, "saved_states": 40}
 SMOKE_EPISODES = {"eval_episodes": 1, "final_episodes": 1}
 SMOKE_RAINBOW = Runs(("Bigfish",), 1, 64, SMOKE_REPLAY | SMOKE_EPISODES, evaluations=1)
+SMOKE_PPO = SMOKE_RAINBOW._replace(flags=SMOKE_EPISODES | {"num_envs": 2, "num_steps": 16})
+SMOKE_LAPTOP = SMOKE_PPO._replace(flags={**LAPTOP_PPO.flags, **SMOKE_PPO.flags})
 QUICK_EPISODES = {"eval_episodes": 4, "final_episodes": 16}
 # The paper's levels, arms and weight, with small agents. docs/results/cssc-rainbow.md says why.
 MINI_RAINBOW = Runs(
@@ -128,7 +152,8 @@ SCALES = {
         easy=SMOKE_RAINBOW,
         hard=SMOKE_RAINBOW,
         atari=Runs(("Pong",), 1, 64, SMOKE_REPLAY | {"max_episode_steps": 10}),
-        ppo=SMOKE_RAINBOW._replace(flags=SMOKE_EPISODES | {"num_envs": 2, "num_steps": 16}),
+        ppo=SMOKE_PPO,
+        laptop=SMOKE_LAPTOP,
         shuffled=SMOKE_RAINBOW,
         feature_states=24,
         saliency_maps=1,
@@ -143,6 +168,7 @@ SCALES = {
         ppo=Runs(
             PROCGEN, 1, 2_048, QUICK_EPISODES | {"num_envs": 8, "num_steps": 64}, evaluations=2
         ),
+        laptop=SMOKE_LAPTOP,
         shuffled=ONE_LEVEL,
         modes=("easy",),
         feature_states=200,
@@ -171,7 +197,8 @@ SCALES = {
         saliency_maps=200,
     ),
     "paper": Scale(),
-    # For sweeps alone: Procgen's easy benchmark, as OpenAI ran it.
+    # For sweeps of PPO alone. The second is Procgen's easy benchmark, as OpenAI ran it.
+    "laptop": Scale(ppo=LAPTOP_PPO),
     "standard": Scale(ppo=Runs(flags={"norm_reward": True})),
 }
 SMALL_AT = ["mini"]  # Where the agents are smaller than the paper's, but test its claims.

@@ -17,7 +17,7 @@ from reproduce.measures import store
 from reproduce.model.request import Request
 from reproduce.output.report import sweeps_in
 from reproduce.papers import blind_check
-from reproduce.papers.cssc.runs import EASY, OPENAI_PPO, PPO
+from reproduce.papers.cssc.runs import EASY, LAPTOP, OPENAI_PPO, PPO
 from reproduce.runner.precision import run_in_bfloat16
 from reproduce.sweeps.flags import read_scale
 from reproduce.sweeps.grid import make_grid, read_entry
@@ -199,3 +199,21 @@ def test_new_runs_take_the_precision_of_their_seeds_baseline(has_bfloat16, tmp_p
     matched = match_precision(cells, tmp_path, None, has_bfloat16)
     precisions = [[run.args.full_bfloat16 for run in cell.runs] for cell in matched]
     assert precisions == [[True, False], [has_bfloat16, False]]
+
+
+@pytest.mark.parametrize("has_bfloat16", [True, False])
+def test_the_laptop_scale_takes_bfloat16_unless_a_seed_began_without(has_bfloat16, tmp_path):
+    cells = grid(["ppo_cssc"], ["--cssc-coef", "0", "1"], (), read_scale("laptop", ""))[:2]
+    assert len({cell.task for cell in cells}) == 1
+    cells[0].runs[1].folder(tmp_path).mkdir(parents=True)
+    for cell in match_precision(cells, tmp_path, None, has_bfloat16):
+        assert [run.args.full_bfloat16 for run in cell.runs] == [has_bfloat16, False, has_bfloat16]
+
+
+def test_the_laptop_scales_baseline_is_the_one_that_we_record():
+    cells, mini = (
+        grid(["ppo_cssc --cssc-coef 0"], [], (), read_scale("laptop", "")),
+        Request("mini"),
+    )
+    ours = [LAPTOP.train(mini, game, "base", n) for game in LAPTOP.games(mini) for n in (1, 2, 3)]
+    assert names(cells) == [run.name for run in ours] and len(ours) == 9

@@ -64,7 +64,8 @@ def test_precision_overrides_the_scales_row(precision, lower, tmp_path):
 
 
 @pytest.mark.parametrize("scale", SCALES)
-def test_the_rows_state_bfloat16_for_the_small_encoder_alone(scale):
+def test_the_rows_state_bfloat16_for_two_small_encoders_alone(scale):
     declared = runs_of(TARGETS, Request(scale, only_seeds=(1,)))
     stated = {(run.args.encoder, run.precision) for run in declared if run.script.task}
-    assert {encoder for encoder, precision in stated if precision == "bfloat16"} == {"small"}
+    lower = {encoder for encoder, precision in stated if precision == "bfloat16"}
+    assert lower - {"averaged"} == {"small"}
