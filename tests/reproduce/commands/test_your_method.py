@@ -25,7 +25,7 @@ from reproduce.sweeps.needs import match_precision
 from tests.analysis.support import code_blocks, replaced, run
 from tests.support import ROOT
 
-COPY, SWEEP, AT_SCALE, STANDARD = code_blocks("your-method.md", "sh")
+COPY, SWEEP, AT_SCALE, AT_LAPTOP, STANDARD = code_blocks("your-method.md", "sh")
 METHOD, WEIGHTS, FILM = code_blocks("your-method.md", "python")
 BASELINE = "CSSC=ppo_cssc"
 TINY = [("--num-envs 32", "--num-envs 2"), ("--num-steps 128", "--num-steps 16")]
@@ -217,3 +217,14 @@ def test_the_laptop_scales_baseline_is_the_one_that_we_record():
     )
     ours = [LAPTOP.train(mini, game, "base", n) for game in LAPTOP.games(mini) for n in (1, 2, 3)]
     assert names(cells) == [run.name for run in ours] and len(ours) == 9
+
+
+def test_the_laptop_sweep_runs_as_the_page_shows(trained, monkeypatch):
+    write_copy()
+    monkeypatch.setitem(blind_check.EPISODES, "laptop", 2)
+    tiny = "--num-envs 2 --num-steps 16 --total-timesteps 32 --final-episodes 1 --eval-frequency 0"
+    main([*words_of(AT_LAPTOP), *tiny.split(), "--seeds", "1"])
+    encoders = [read_config(Path("results/runs", name))["args"]["encoder"] for name in trained]
+    assert encoders == ["averaged"] * 2
+    features = pd.read_csv("results/sweeps/mine.features.csv")
+    assert set(features["method"]) == {"PPO", "mine"} and features["value"].notna().all()
