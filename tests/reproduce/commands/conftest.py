@@ -13,18 +13,19 @@ from reproduce.sweeps.flags import parse
 
 @pytest.fixture
 def own_folder(tmp_path, monkeypatch):
-    """An empty working folder. Gives a function that forgets the modules imported from it."""
+    """An empty working folder. Gives a function that forgets all temporary modules."""
 
     def forget_modules():
         for name, module in list(sys.modules.items()):
             attributes = getattr(module, "__dict__", {})
             places = [attributes.get("__file__"), attributes.get("__path__")]
-            if str(tmp_path) in str(places):
+            if str(tmp_path.parent) in str(places):
                 del sys.modules[name]
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    forget_modules()  # Those that earlier tests left would count as a run's code.
     yield forget_modules
     forget_modules()
 
