@@ -1,4 +1,4 @@
-"""The three interventions in one picture."""
+"""All the interventions in one picture."""
 
 from collections.abc import Iterator
 
@@ -8,12 +8,13 @@ from matplotlib.figure import Figure
 from reproduce.model.frames import present, where
 from reproduce.model.request import Request
 from reproduce.model.target import Need, Target
-from reproduce.papers.intervention import pendulum, starpilot, study
+from reproduce.papers.intervention import pendulum, procgen, study
 
 STUDIES = {
     "Pendulum students": pendulum.needs,
-    "StarPilot students": starpilot.student_needs,
-    "PPO on StarPilot": starpilot.ppo_needs,
+    "StarPilot students": procgen.STARPILOT_STUDENTS.needs,
+    "CoinRun students": procgen.COINRUN_STUDENTS.needs,
+    "PPO on StarPilot": procgen.ppo_needs,
 }
 
 
@@ -31,7 +32,7 @@ TARGETS = [
     Target(
         "checks",
         "intervention",
-        "the three interventions in one picture",
+        "all the interventions in one picture",
         needs,
         figure=figure,
         real_from="mini",

@@ -11,7 +11,7 @@ from analysis.runs.play import open_games, procgen_task
 from reproduce.model.claims import judge
 from reproduce.model.imports import our_method
 from reproduce.model.request import MOST_SEEDS, Request
-from reproduce.papers.intervention import pendulum, starpilot, study
+from reproduce.papers.intervention import pendulum, procgen, study
 
 DESIGN = study.Design(primary="clustered", shuffled=study.PLAIN, more_levels="more")
 
@@ -39,13 +39,12 @@ def test_the_arms_of_a_seed_share_their_experts_and_levels():
 @pytest.mark.parametrize(
     ("needs", "design", "few"),
     [
-        (starpilot.student_needs, starpilot.STUDENT_DESIGN, 2),
-        (starpilot.ppo_needs, starpilot.PPO_DESIGN, 8),
+        (procgen.STARPILOT_STUDENTS.needs, procgen.STARPILOT_STUDENTS.design, 2),
+        (procgen.COINRUN_STUDENTS.needs, procgen.COINRUN_STUDENTS.design, 4),
+        (procgen.ppo_needs, procgen.PPO_DESIGN, 8),
     ],
 )
-def test_on_starpilot_a_seeds_arms_share_levels_that_are_its_own_and_never_unseen(
-    needs, design, few
-):
+def test_on_procgen_a_seeds_arms_share_levels_that_are_its_own_and_never_unseen(needs, design, few):
     taken = set()
     for seed in (1, 2, MOST_SEEDS):
         own = [x for x in needs(Request("mini", only_seeds=(seed,))) if x.measurement.after]
@@ -60,14 +59,17 @@ def test_on_starpilot_a_seeds_arms_share_levels_that_are_its_own_and_never_unsee
         taken |= set(many)
 
 
-def test_the_actions_that_count_as_one_are_just_those_with_one_effect():
-    task = procgen_task(starpilot.GAME, [starpilot.FIRST_LEVEL])
-    with open_games(task, 15, [0]) as games:
-        for _ in range(8):
-            games.step(np.arange(15))
-        frames = [frame.tobytes() for frame in games.observations]
-    repeated = [action for action, frame in enumerate(frames) if frames.count(frame) > 1]
-    assert tuple(repeated) == starpilot.SAME_ACTIONS and len(set(frames)) == 11
+@pytest.mark.parametrize(("game", "same"), procgen.SAME_ACTIONS.items())
+def test_the_actions_that_count_as_one_are_just_those_with_one_effect(game, same):
+    rng, films = np.random.default_rng(10_001), [b""] * 15
+    with open_games(procgen_task(game, [procgen.FIRST_LEVEL + 1]), 15, [0]) as games:
+        for step in range(200):  # Mostly to the right, so that CoinRun's player meets obstacles.
+            games.step(np.arange(15) if step % 4 == 3 else np.full(15, rng.choice([7, 7, 8, 4])))
+            films = [
+                x + frame.tobytes() for x, frame in zip(films, games.observations, strict=True)
+            ]
+    repeated = [action for action, film in enumerate(films) if films.count(film) > 1]
+    assert tuple(repeated) == same and len(set(films)) == 16 - len(same)
 
 
 def test_an_edited_method_names_other_runs_but_still_finds_the_recorded_ones():
