@@ -119,7 +119,7 @@ def in_the_shell(clone):
     shell.terminate()
     shell.wait()
     assert runs
-    assert page.LOSS in (clone / "mine.py").read_text()
+    assert (clone / "mine.py").read_text().endswith(page.METHOD)
     for name in ("mine.py", "results/sweeps/mine.tex", "mine.gif", "evaluation.csv"):
         assert (clone / name).stat().st_uid == 4321
     print("passed: docs/your-method.md runs in the shell, and TensorBoard answers", flush=True)
