@@ -23,6 +23,7 @@ SAME_ACTIONS = {
 }
 MANY_LEVELS, FIRST_LEVEL = 200, 10_000
 UNSEEN = range(1_000_000, 2_000_000)
+UNSEEN_OPTIONS = {"start_level": UNSEEN.start, "num_levels": len(UNSEEN)}
 MORE_LEVELS = f"{MANY_LEVELS} levels"
 
 
@@ -154,8 +155,11 @@ def needs(
         for arm in arms:
             run = train(request, seed, arm)
             yield Need(Measurement(pixel_clustering, (run,), options), [seed], arm=arm)
-            blind = blind_check.measurement(request, game, run.tasks)
-            yield Need(blind, [seed], arm=arm, split="train")
+            (own,) = run.tasks
+            unseen = own | {"options": own["options"] | UNSEEN_OPTIONS}
+            for split, task in {"train": own, "test": unseen}.items():
+                blind = blind_check.measurement(request, game, [task])
+                yield Need(blind, [seed], arm=arm, split=split)
 
 
 def ppo_needs(request: Request) -> Iterator[Need]:

@@ -1,13 +1,13 @@
 """How an intervention is judged and drawn, as docs/results/intervention.md designs it.
 
 For each arm, seed and split, its measurements give a `share`, a `whitened` one, the `commonest`
-action's share and a `return`. On training levels they also give blind play's threshold.
+action's share, a `return`, and the mark that beats blind play.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -50,17 +50,30 @@ def change(data: pd.DataFrame, column: str, arm: str, split: str, base: str = PL
     return (by_seed(data, column, arm, split) - by_seed(data, column, base, split)).dropna()
 
 
-def has_learnt(data: pd.DataFrame, arm: str) -> bool:
-    own, blind = (by_seed(data, column, arm, "train").mean() for column in ("return", THRESHOLD))
-    return above_blind_play(own, blind)
+def mark(data: pd.DataFrame, arm: str, split: str) -> float:
+    return by_seed(data, THRESHOLD, arm, split).mean()
+
+
+def beats_blind_play(data: pd.DataFrame, arm: str, split: str) -> bool:
+    return above_blind_play(by_seed(data, "return", arm, split).mean(), mark(data, arm, split))
+
+
+def have_learnt(data: pd.DataFrame, *arms: str) -> bool:
+    return all(beats_blind_play(data, arm, "train") for arm in arms)
 
 
 # Claims
 
 
+def not_learnt(data: pd.DataFrame, *arms: str) -> str | None:
+    below = [arm for arm in arms if not have_learnt(data, arm)]
+    return f"not above blind play: {', '.join(below)}" if below else None
+
+
 def gain(arm: str, data: pd.DataFrame, base: str = PLAIN) -> Comparison:
-    below = [each for each in (base, arm) if not has_learnt(data, each)]
-    untested = f"not above blind play: {', '.join(below)}" if below else None
+    untested = not_learnt(data, base, arm)
+    if not any(beats_blind_play(data, each, "test") for each in (base, arm)):
+        untested = untested or "neither arm is above blind play on unseen levels"
     label = f"return on unseen levels: {arm}, minus {base}"
     return Comparison(label, change(data, "return", arm, "test", base), 0, untested=untested)
 
@@ -68,7 +81,7 @@ def gain(arm: str, data: pd.DataFrame, base: str = PLAIN) -> Comparison:
 def manipulation_check(design: Design, data: pd.DataFrame) -> list[Comparison]:
     own, unseen = (change(data, "share", design.primary, split) for split in ("train", "test"))
     whitened = change(data, "whitened", design.primary, "train")
-    comparison = partial(Comparison, untested=gain(design.primary, data).untested)
+    comparison = partial(Comparison, untested=not_learnt(data, PLAIN, design.primary))
     return [
         comparison(f"rise on training levels, less {LEAST_RISE}", own, LEAST_RISE),
         comparison("the rise on unseen levels", unseen, 0, role="beside"),
@@ -131,16 +144,25 @@ def claims(design: Design) -> list[Claim]:
 # Tables and the picture
 
 
+def against_blind_play(data: pd.DataFrame, arm: str) -> str:
+    if not have_learnt(data, arm):
+        return "NOT above"
+    return "above" if beats_blind_play(data, arm, "test") else "NOT above on unseen levels"
+
+
 def tables(design: Design, request: Request, data: pd.DataFrame) -> list[Table]:
     returns, shares = list[list[object]](), list[list[object]]()
     for arm in present("arm", data):
-        is_compared = arm != PLAIN and has_learnt(data, arm) and has_learnt(data, PLAIN)
+        is_compared = arm != PLAIN and have_learnt(data, PLAIN, arm)
         for column, rows in {"return": returns, "share": shares}.items():
             means = [ours(by_seed(data, column, arm, split)) for split in ("train", "test")]
             changes = [ours(change(data, column, arm, split)) for split in ("train", "test")]
             rows.append([arm, *means, *(changes if is_compared else ["", ""])])
         shares[-1] += [ours(by_seed(data, x, arm, "train")) for x in ("whitened", "commonest")]
-        returns[-1].append("above" if has_learnt(data, arm) else "NOT above")
+        returns[-1].append(against_blind_play(data, arm))
+    if returns:
+        marks = [mark(data, PLAIN, split) for split in ("train", "test")]
+        returns.append(["to beat blind play", *marks, "", "", ""])
     columns = ["arm", "training levels", "unseen levels"]
     of_returns = [*columns, "change, training", "change, unseen", "blind play"]
     of_shares = [*columns, "rise, training", "rise, unseen"]
@@ -157,22 +179,28 @@ def draw_arms(axes: Axes, data: pd.DataFrame) -> None:
     axes.axhline(0, color="0.6", lw=0.8)
     for arm, marker in zip(present("arm", data), MARKERS, strict=False):
         x, y = ours(by_seed(data, "share", arm, "train")), ours(change(data, "return", arm, "test"))
-        if x and y and not gain(arm, data).untested:
+        if x and y and have_learnt(data, PLAIN, arm):
             colour = next(COLOURS[kind] for kind in COLOURS if kind in arm)
+            layer = 4 if arm == PLAIN else 3  # Arms that change nothing would hide the plain one.
             errors = y.high - y.mean, x.high - x.mean
             axes.errorbar(x.mean, y.mean, *errors, color=colour, lw=1)
-            axes.plot(x.mean, y.mean, marker, color=colour, ms=7, label=arm)
-    axes.set(xlabel="clustering share on training levels", xlim=(0, None))
-    axes.set_ylabel("change in return on unseen levels")
+            axes.plot(x.mean, y.mean, marker, color=colour, ms=6, label=arm, zorder=layer)
+    shortfall = mark(data, PLAIN, "test") - by_seed(data, "return", PLAIN, "test").mean()
+    if shortfall >= 0:
+        axes.axhline(shortfall, color="0.4", lw=0.8, ls="--", label="needed to beat blind play")
+    axes.set_xlim(0, None)
+    axes.set_xlabel("clustering share on training levels", fontsize=9)
+    axes.set_ylabel("change in return on unseen levels", fontsize=9)
     if axes.containers:
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+        below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.45, -0.18)}
+        axes.legend(**below, ncols=2, frameon=False, fontsize=8, columnspacing=1, handlelength=1.2)
 
 
 def picture(studies: Mapping[str, pd.DataFrame]) -> Figure:
-    figure, panels = style.panels(len(studies), 1, width=7.5, height=3.2)
+    figure, panels = style.panels(len(studies), 2, width=4, height=3.8)
     for axes, (title, data) in zip(panels, studies.items(), strict=True):
         draw_arms(axes, data)
-        axes.set_title(title)
+        axes.set_title(title, fontsize=11)
     return figure
 
 

@@ -25,7 +25,12 @@ def needs(request: Request) -> Iterator[Need]:
 
 
 def figure(data: pd.DataFrame) -> Figure:
-    return study.picture({name: where(data, study=name) for name in present("study", data)})
+    panels = {}
+    for name in present("study", data):
+        own = where(data, study=name)
+        seeds = len(study.by_seed(own, "return", study.PLAIN, "test"))
+        panels[f"{name} (seeds: {seeds})"] = own
+    return study.picture(panels)
 
 
 TARGETS = [

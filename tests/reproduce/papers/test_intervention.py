@@ -82,7 +82,7 @@ def test_an_edited_method_names_other_runs_but_still_finds_the_recorded_ones():
     assert commented.name == run.name == edited.as_recorded.name != edited.name
 
 
-def measured(effect=0, rise=0.4, control=300, training=-200):
+def measured(effect=0, rise=0.4, control=300, training=-200, unseen=0):
     """30 seeds, whose own levels matter far more than any arm does."""
     rng, rows = np.random.default_rng(0), []
     arms = {study.PLAIN: (0, 0), "clustered": (rise, effect), "more": (0, control)}
@@ -91,7 +91,7 @@ def measured(effect=0, rise=0.4, control=300, training=-200):
         for arm, (share, gain) in arms.items():
             noise = 20 * (-1) ** seed * len(arm)
             own = training if arm == "clustered" else -200
-            for split, score in {"train": own, "test": luck + gain + noise}.items():
+            for split, score in {"train": own, "test": unseen + luck + gain + noise}.items():
                 rows.append([arm, seed, split, 0.1 + share + noise / 10_000, score, -1_000])
     columns = ["arm", "seed", "split", "share", "return", "bar"]
     return pd.DataFrame(rows, columns=columns).assign(whitened=0.5, commonest=0.4)
@@ -106,6 +106,9 @@ def measured(effect=0, rise=0.4, control=300, training=-200):
         ({"effect": 200, "rise": 0.1}, ["not tested", "not tested", "contradicted", "supported"]),
         ({"effect": 200, "control": 0}, ["not tested", "not tested", "supported", "inconclusive"]),
         ({"training": -1_100}, ["not tested", "not tested", "not tested", "supported"]),
+        # On unseen levels, first only the control beats blind play, and then clustering does too.
+        ({"unseen": -1_000}, ["not tested", "not tested", "supported", "supported"]),
+        ({"unseen": -1_000, "effect": 290}, ["supported", "contradicted", *["supported"] * 2]),
     ],
 )
 def test_the_primary_question_is_answered_only_when_both_checks_pass(settings, words):
@@ -119,3 +122,12 @@ def test_an_arm_that_learnt_nothing_has_no_change_in_the_tables_and_no_point_in_
     for table in study.tables(DESIGN, Request("mini"), data):
         assert table.rows[1][0] == "clustered" and table.rows[1][3:5] == ["", ""]
         assert table.rows[2][4].n == 30
+
+
+def test_an_arm_that_beats_blind_play_only_on_its_own_levels_is_marked_so():
+    data = measured(unseen=-1_000)
+    returns, _ = study.tables(DESIGN, Request("mini"), data)
+    assert [row[-1] for row in returns.rows[:3]] == [*["NOT above on unseen levels"] * 2, "above"]
+    for each, is_drawn in ((data, True), (measured(), False)):
+        labels = study.picture({"": each}).axes[0].get_legend_handles_labels()[1]
+        assert ("needed to beat blind play" in labels) == is_drawn
