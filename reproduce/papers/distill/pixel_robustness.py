@@ -80,7 +80,8 @@ def draw(data: pd.DataFrame) -> Figure:
     for panel, game in zip(axes, games_in(data), strict=True):
         rows = where(data, kind="level_returns", game=game)
         groups = {name: where(rows, network=name)["return"] for name in NETWORKS if len(rows)}
-        if most := rows.reindex(columns=["episodes"])["episodes"].fillna(0).max():
+        most = max(rows.reindex(columns=["episodes"])["episodes"].dropna(), default=0)
+        if most:
             plots.dots(panel, groups)  # Only each agent's mean was kept.
             panel.set_xlabel(f"an agent's mean return over {most:.0f} episodes")
         elif groups:
